@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The lab's commands."""
+
+import os
+import signal
+import subprocess
+from argparse import Namespace
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from . import build, kernel, options, session, toolchain
+from .errors import LabError, say
+from .root import ROOT, can_share, in_root
+
+
+def _ready_kernel(args: Namespace, *, refresh: bool = False) -> kernel.Kernel:
+    toolchain.ensure_root()
+    chosen = kernel.find(args.kernel, args.series, refresh=refresh)
+    kernel.ensure_built(chosen)
+    return chosen
+
+
+def _setup(args: Namespace) -> int:
+    chosen = _ready_kernel(args, refresh=args.refresh)
+    say(f"ready\n  root:   {ROOT}\n  source: {chosen.source}\n  KDIR:   {chosen.build_dir}")
+    return 0
+
+
+def _exec(args: Namespace) -> NoReturn:
+    toolchain.ensure_root()
+    if args.linters:
+        toolchain.ensure_linters()
+    env = {"CARGO_TARGET_DIR": os.environ.get("CARGO_TARGET_DIR", str(build.CARGO_TARGET))}
+    if not args.no_kernel:
+        chosen = _ready_kernel(args)
+        env |= {"KDIR": str(chosen.build_dir), "KSRC": str(chosen.source)}
+        env |= dict(flag.split("=", 1) for flag in chosen.flavour.make_flags)
+    binds = list(args.bind)
+    if args.lustre:
+        env["LUSTRE"] = str(args.lustre)
+        binds.append(args.lustre)
+    cwd = Path.cwd()
+    if can_share(cwd):
+        binds.append(cwd)
+    command = in_root([args.program, *args.arguments], binds=binds, cwd=cwd, env=env)
+    # Python ignores SIGPIPE, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvp(command[0], command)
+
+
+def _build(args: Namespace) -> int:
+    toolchain.ensure_root()
+    if args.only != "tools":
+        module = build.Module(_ready_kernel(args), args.lustre, args.test_build)
+        module.build()
+        print(module.path)
+    if args.only != "module":
+        build.build_tools()
+        print(*build.tools(), sep="\n")
+    return 0
+
+
+def _run(args: Namespace) -> int:
+    options.check(args)
+    return session.run(options.run_spec(args, _ready_kernel(args)))
+
+
+def _terminate(number: int, _frame: FrameType | None) -> NoReturn:
+    raise SystemExit(128 + number)
+
+
+def main() -> int:
+    """Run the command that the arguments name, and return the exit status."""
+    args = options.parser().parse_args()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
+    commands = {"setup": _setup, "exec": _exec, "build": _build, "run": _run, "shell": _run}
+    try:
+        return commands[args.command](args)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except (LabError, OSError) as error:
+        say(str(error))
+    except subprocess.CalledProcessError as error:
+        say(f"a command in the toolchain root exited with status {error.returncode}")
+    return 1

@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The lab's command line."""
+
+import re
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+
+from .errors import LabError
+from .kernel import DEFAULT_SERIES, FLAVOURS, Kernel
+from .spec import RunSpec
+
+
+def _between(low: int, high: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not low <= int(text) <= high:
+            raise ArgumentTypeError(f"{text} is not between {low} and {high}")
+        return int(text)
+
+    return number
+
+
+def _path(text: str) -> Path:
+    return Path(text).resolve()
+
+
+def _directory(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise ArgumentTypeError(f"{text} is not a directory")
+    return _path(text)
+
+
+def _file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise ArgumentTypeError(f"{text} is not a file")
+    return _path(text)
+
+
+def _series(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+", text):
+        raise ArgumentTypeError(f"{text} is not a kernel series such as {DEFAULT_SERIES}")
+    return text
+
+
+def _regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ArgumentTypeError(f"{text}: {error}") from error
+    return text
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", text, re.DOTALL | re.ASCII)):
+        raise ArgumentTypeError(f"{text} is not NAME=VALUE")
+    return match[1], match[2]
+
+
+def mebibytes(text: str) -> int:
+    """Parse a memory size: 512, 512M or 2G."""
+    match = re.fullmatch(r"(\d+)([MG]?)", text.upper())
+    size = int(match[1]) * (1024 if match[2] == "G" else 1) if match else 0
+    if size < 128:
+        raise ArgumentTypeError(f"{text} is not a size of 128M or more, such as 512M or 2G")
+    return size
+
+
+def _kernel_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--kernel", choices=FLAVOURS, default="fast", help="debug has KASAN and lockdep")
+    add("--series", type=_series, default=DEFAULT_SERIES, help="Linux series (%(default)s)")
+
+
+def _module_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--lustre", type=_directory, metavar="DIR", help="use LNet from this built Lustre tree")
+    add("--test-build", action="store_true", help="include in-kernel tests and fault hooks")
+
+
+def _repeatable(
+    parser: ArgumentParser, name: str, kind: Callable[[str], object], metavar: str, text: str
+) -> None:
+    parser.add_argument(name, type=kind, action="append", default=[], metavar=metavar, help=text)
+
+
+def _node_options(parser: ArgumentParser) -> None:
+    _module_options(parser)
+    add = parser.add_argument
+    add("--no-build", action="store_true", help="use the module and tools as last built")
+    add("--nodes", type=_between(1, 32), default=2, metavar="N", help="VMs to start (2)")
+    add("--provider", choices=("rxe", "siw"), default="rxe", help="soft-RoCE or soft-iWARP (rxe)")
+    add("--cpus", type=_between(1, 8), default=1, metavar="N", help="CPUs in each VM (1)")
+    add("--numa", type=_between(1, 8), default=1, metavar="N", help="NUMA nodes in each VM (1)")
+    add("--memory", type=mebibytes, default="2G", metavar="SIZE", help="memory in each VM (2G)")
+    add("--icount", action="store_true", help="guest time counts instructions, 1 ns each")
+    add("--mtu", type=_between(576, 65520), default=9000, metavar="N", help="link MTU (9000)")
+    add("--rails", type=_between(1, 2), default=1, metavar="N", help="2 adds eth1 and rdma1")
+    add("--spare-nic", action="store_true", help="add spare0, unconfigured, on eth0's segment")
+    add("--capture", type=_path, metavar="FILE", help="record node 1's eth0 as a pcap file")
+    add("--shared", type=_path, metavar="DIR", help="use DIR as $SHARED, and keep it")
+    add("--timeout", type=_between(1, 10**7), metavar="SECONDS", help="fail after this long")
+    _repeatable(parser, "--append", str, "WORDS", "add to the kernel's command line")
+    _repeatable(parser, "--allow-log", _regex, "REGEX", "a kernel warning that is expected")
+    _repeatable(parser, "--env", _assignment, "NAME=VALUE", "set a variable on the nodes")
+    _repeatable(parser, "--bind", _directory, "DIR", "let the nodes read DIR too")
+
+
+def parser() -> ArgumentParser:
+    """Return the parser for all commands."""
+    top = ArgumentParser(
+        prog="scripts/lab",
+        description="Build ko2iblnd and run it in virtual machines.",
+        epilog="Every command first sets up what it needs. See Documentation/lab.md.",
+    )
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str) -> ArgumentParser:
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        _kernel_options(sub)
+        return sub
+
+    sub = command("setup", "create the toolchain root and build a kernel")
+    sub.add_argument("--refresh", action="store_true", help="move to the newest point release")
+
+    sub = command("exec", "run a command in the toolchain root")
+    sub.add_argument("--no-kernel", action="store_true", help="need no kernel; leave $KDIR unset")
+    sub.add_argument("--linters", action="store_true", help="install ruff and mypy first")
+    sub.add_argument("--lustre", type=_directory, metavar="DIR", help="share DIR, as $LUSTRE")
+    _repeatable(sub, "--bind", _directory, "DIR", "share DIR too")
+    sub.add_argument("program", metavar="COMMAND")
+    sub.add_argument("arguments", nargs=REMAINDER, metavar="ARGS").required = False
+
+    sub = command("build", "build the module and the tools, and print their paths")
+    _module_options(sub)
+    sub.add_argument("--only", choices=("module", "tools"), help="leave the other alone")
+
+    sub = command("run", "run a bash script as root on every node at once")
+    _node_options(sub)
+    sub.add_argument("script", type=_file, metavar="SCRIPT")
+    sub.add_argument("arguments", nargs=REMAINDER, metavar="ARGS").required = False
+
+    sub = command("shell", "open a root shell on every node, side by side")
+    _node_options(sub)
+    sub.set_defaults(script=None, arguments=[])
+    return top
+
+
+def check(args: Namespace) -> None:
+    """Refuse combinations of `run` options that cannot work."""
+    if args.cpus % args.numa != 0:
+        raise LabError(f"--cpus {args.cpus} cannot be divided among --numa {args.numa} nodes")
+
+
+def run_spec(args: Namespace, kernel: Kernel) -> RunSpec:
+    """Collect the options of `run` or `shell`."""
+    values = vars(args) | {"kernel": kernel}
+    return RunSpec(**{field.name: values[field.name] for field in fields(RunSpec)})

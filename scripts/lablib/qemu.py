@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: GPL-2.0
+"""QEMU's command line for one node."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import host
+from .cache import CHECKOUT, LABLIB, SCRIPTS
+from .network import Nic
+from .spec import RunSpec
+from .stage import Stage
+
+_GUEST_ROOT = Path("/var/lib/ko2iblnd-guest")
+# Nothing in the root changes during a run, so the guest may cache all of it.
+_ROOT_FLAGS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose,noxattr"
+
+
+@dataclass(frozen=True)
+class Descriptors:
+    """The open files that QEMU inherits, beside its network cables."""
+
+    console: int
+    port: int
+    monitor: int
+    capture: int | None
+
+
+def _escape(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def _processor(spec: RunSpec) -> list[str]:
+    if spec.icount:
+        return ["-accel", "tcg", "-cpu", "max,la57=off", "-icount", "shift=0"]
+    if host.has_kvm():
+        return ["-accel", "kvm", "-cpu", "host"]
+    return ["-accel", "tcg", "-cpu", "max,la57=off"]
+
+
+def _topology(spec: RunSpec) -> list[str]:
+    memory, cpus = spec.memory // spec.numa, spec.cpus // spec.numa
+    words = ["-m", f"{memory * spec.numa}M", "-smp", f"{spec.cpus},sockets={spec.numa}"]
+    for index in range(spec.numa if spec.numa > 1 else 0):
+        members = f"{index * cpus}-{(index + 1) * cpus - 1}"
+        words += ["-object", f"memory-backend-ram,id=ram{index},size={memory}M"]
+        words += ["-numa", f"node,memdev=ram{index},cpus={members}"]
+    return words
+
+
+def _kernel(spec: RunSpec, stage: Stage, number: int) -> list[str]:
+    words = [
+        "console=ttyS0 loglevel=5 printk.devkmsg=on sysctl.kernel.hung_task_timeout_secs=60",
+        # An emulated CPU loses time whenever the host is busy; the clock is not at fault.
+        "tsc=reliable no_timer_check",
+        "bonding.max_bonds=0 dummy.numdummies=0",
+        f"root=/dev/root rootfstype=9p rootflags={_ROOT_FLAGS} ro",
+        f'init="{SCRIPTS}/guest/init" NODE={number} LAB_STAGE="{stage.files}"',
+        *spec.append,
+    ]
+    return ["-kernel", str(spec.kernel.build_dir / "vmlinux"), "-append", " ".join(words)]
+
+
+def _export(name: str, tag: str, path: Path, *, writable: bool = False) -> list[str]:
+    options = "security_model=none,multidevs=remap" + ("" if writable else ",readonly=on")
+    return [
+        *("-fsdev", f"local,id={name},path={_escape(path)},{options}"),
+        *("-device", f"virtio-9p-pci,fsdev={name},mount_tag={tag}"),
+    ]
+
+
+def _network(nics: list[Nic], capture: int | None) -> list[str]:
+    words = []
+    for nic in nics:
+        cable = f"{nic.name}-cable"
+        device = f"id={nic.name},netdev={cable},mac={nic.mac},rx_queue_size=1024,romfile="
+        words += ["-netdev", f"dgram,id={cable},local.type=fd,local.str={nic.cable.fileno()}"]
+        words += ["-device", f"virtio-net-pci,{device}"]
+    if capture is not None:
+        words += ["-object", f"filter-dump,id=pcap,netdev=eth0-cable,file=/proc/self/fd/{capture}"]
+    return words
+
+
+def _channels(fds: Descriptors, terminal: str | None) -> list[str]:
+    words = [
+        *("-chardev", f"socket,id=console,fd={fds.console}", "-serial", "chardev:console"),
+        *("-chardev", f"socket,id=monitor,fd={fds.monitor}", "-mon", "monitor,mode=control"),
+        *("-device", "virtio-serial-pci,max_ports=2"),
+        *("-chardev", f"socket,id=port,fd={fds.port}"),
+        *("-device", "virtserialport,chardev=port,nr=1"),
+    ]
+    if terminal:
+        words += ["-chardev", f"socket,id=terminal,path={terminal},server=on,wait=off"]
+        words += ["-device", "virtconsole,chardev=terminal,nr=0"]
+    return words
+
+
+def terminal_socket(number: int) -> str:
+    """Name a shell's socket. It is relative to the stage, as socket paths must be short."""
+    return f"terminal{number}"
+
+
+def command(
+    spec: RunSpec, stage: Stage, number: int, nics: list[Nic], fds: Descriptors
+) -> list[str]:
+    """Return the command for node `number`, to be run in the root, which it exports."""
+    return [
+        *("sh", str(LABLIB / "export.sh"), str(_GUEST_ROOT)),
+        *("qemu-system-x86_64", "-name", f"ko2iblnd-lab-node{number}"),
+        *("-nodefaults", "-no-user-config", "-display", "none", "-machine", "pc"),
+        *_processor(spec),
+        *_topology(spec),
+        *_kernel(spec, stage, number),
+        *_export("root", "/dev/root", _GUEST_ROOT),
+        *_export("checkout", "checkout", CHECKOUT),
+        *_export("shared", "shared", stage.shared, writable=True),
+        *_network(nics, fds.capture),
+        *_channels(fds, None if spec.script else terminal_socket(number)),
+    ]

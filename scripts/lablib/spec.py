@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The description of one run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .kernel import Kernel
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """What the options of `run` and `shell` ask for. A shell has no script."""
+
+    kernel: Kernel
+    script: Path | None
+    arguments: list[str]
+    # The machines
+    nodes: int
+    cpus: int
+    numa: int
+    memory: int
+    icount: bool
+    append: list[str]
+    # Their network
+    provider: str
+    mtu: int
+    rails: int
+    spare_nic: bool
+    capture: Path | None
+    # What they are given
+    no_build: bool
+    test_build: bool
+    lustre: Path | None
+    bind: list[Path]
+    shared: Path | None
+    env: list[tuple[str, str]]
+    # How they are judged
+    timeout: int | None
+    allow_log: list[str]

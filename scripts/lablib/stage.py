@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The directory of one run: what the guests are given, and the logs that they leave."""
+
+import shlex
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from . import build
+from .cache import BUILD, CHECKOUT
+from .root import can_share
+from .spec import RunSpec
+
+_RUNS = BUILD / "runs"
+_KEEP_SECONDS = 7 * 24 * 3600
+
+
+class Stage:
+    """A directory under build/runs. Only the console logs outlive the run."""
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._spec = spec
+        _RUNS.mkdir(parents=True, exist_ok=True)
+        _prune()
+        self.logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_RUNS))
+        self.files = self.logs / "stage"
+        self.shared = spec.shared or self.files / "shared"
+
+    def prepare(self) -> None:
+        """Build and copy the module and the tools, and write the guests' settings.
+
+        The guests get copies so that another build cannot change them in mid-run.
+        """
+        spec = self._spec
+        (self.files / "bin").mkdir(parents=True)
+        self.shared.mkdir(parents=True, exist_ok=True)
+
+        standalone = self._add_module(build.Module(spec.kernel, None, spec.test_build))
+        variables = {"KO": standalone, "KO_STANDALONE": standalone}
+        if spec.lustre:
+            lnet = self._add_module(build.Module(spec.kernel, spec.lustre, spec.test_build))
+            variables |= {"KO": lnet, "LUSTRE": spec.lustre}
+
+        if not spec.no_build:
+            build.build_tools()
+        with build.tools_lock():
+            for tool in build.tools():
+                shutil.copy(tool, self.files / "bin")
+        self._write_settings(variables)
+
+    def _add_module(self, module: build.Module) -> Path:
+        if not self._spec.no_build:
+            module.build()
+        copy = self.files / module.directory.name / module.path.name
+        copy.parent.mkdir()
+        with module.lock():
+            if module.path.exists():
+                shutil.copy(module.path, copy)
+        return copy
+
+    def _write_settings(self, paths: dict[str, Path]) -> None:
+        spec = self._spec
+        exported = {
+            **paths,
+            "NODES": spec.nodes,
+            "PROVIDER": spec.provider,
+            "KERNEL_FLAVOUR": spec.kernel.flavour.name,
+            "KDIR": spec.kernel.build_dir,
+            "SHARED": self.shared,
+            "MTU": spec.mtu,
+            "RAILS": spec.rails,
+            **dict(spec.env),
+        }
+        private = {
+            "lab_checkout": CHECKOUT,
+            "lab_modules": spec.kernel.installed / "lib/modules",
+            "lab_spare_nic": "yes" if spec.spare_nic else "",
+        }
+        command = [str(spec.script), *spec.arguments] if spec.script else []
+        lines = [f"export {name}={shlex.quote(str(value))}" for name, value in exported.items()]
+        lines += [f"{name}={shlex.quote(str(value))}" for name, value in private.items()]
+        lines += [f"lab_script=({shlex.join(command)})", ""]
+        (self.files / "settings").write_text("\n".join(lines))
+
+    def binds(self) -> list[Path]:
+        """Return the host paths that the guests see, beyond the checkout and the cache."""
+        spec = self._spec
+        paths = [self.shared, *spec.bind, *([spec.lustre] if spec.lustre else [])]
+        if spec.script:
+            paths.append(spec.script.parent if can_share(spec.script.parent) else spec.script)
+        return paths
+
+    def clean(self) -> None:
+        """Remove everything but the logs."""
+        shutil.rmtree(self.files, ignore_errors=True)
+        if not any(self.logs.iterdir()):
+            self.logs.rmdir()
+
+
+def _prune() -> None:
+    oldest = time.strftime("%Y%m%d", time.localtime(time.time() - _KEEP_SECONDS))
+    for run in _RUNS.iterdir():
+        if run.name < oldest:
+            shutil.rmtree(run, ignore_errors=True)
