@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0
+import unittest
+
+from checks.ktap import KtapReader, Reader, Tally, UnitTestReader
+from checks.suites import Header, Variant, parse_header
+
+
+def tally(reader: Reader, status: int, *lines: str) -> Tally:
+    for line in lines:
+        reader.feed(line)
+    return reader.finish(status)
+
+
+class ReaderTest(unittest.TestCase):
+    def test_a_skip_is_not_a_pass(self) -> None:
+        lines = ("1..3", "ok 1 a", "ok 2 b # SKIP", "[node 1] ok 9 noise", "not ok 3 c # node 2")
+        self.assertEqual(tally(KtapReader(), 1, *lines), Tally(1, ["c"], ["b"]))
+
+    def test_a_suite_that_stops_short_fails(self) -> None:
+        self.assertTrue(tally(KtapReader(), 0, "1..2", "ok 1 a").failed)
+        self.assertTrue(tally(KtapReader(), 0).failed)
+
+    def test_a_bad_status_fails_a_suite_whose_cases_passed(self) -> None:
+        result = tally(KtapReader(), 1, "1..1", "ok 1 a")
+        self.assertEqual(result, Tally(1, ["exited with status 1"]))
+
+    def test_unit_tests_are_counted_one_by_one(self) -> None:
+        lines = ("test a ... ok", "test b ... FAILED", "test c ... ignored, slow", "d (m.d) ... ok")
+        self.assertEqual(tally(UnitTestReader(), 101, *lines), Tally(2, ["b"], ["c"]))
+        self.assertTrue(tally(UnitTestReader(), 0).failed)
+
+
+class HeaderTest(unittest.TestCase):
+    def test_directives_are_read_up_to_the_first_command(self) -> None:
+        text = (
+            "#!/bin/bash\n# lab-options: --allow-log 'a b'\n\n# lab-tags: host\n"
+            "# lab-variant: siw --provider siw\n# lab-slow-variant: long\ntrue\n# lab-tags: slow\n"
+        )
+        variants = [Variant("siw", ["--provider", "siw"], False), Variant("long", [], True)]
+        self.assertEqual(parse_header(text), Header(["--allow-log", "a b"], variants, {"host"}))
+
+    def test_mistakes_are_errors(self) -> None:
+        for line in ("# lab-varient: a", "# lab-variant: --kernel debug", "# lab-tags: fast"):
+            with self.assertRaises(ValueError):
+                parse_header(line)

@@ -1,0 +1,102 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What the nodes do for selftests/lab.sh. The argument names a function.
+set -e
+
+# shellcheck source=selftests/lib.sh
+source "$(dirname "$0")/../lib.sh"
+
+fail_on_node_2()
+{
+	if ((NODE == 2)); then
+		printf 'no newline'
+		exit 3
+	fi
+	command barrier || true
+}
+
+warn()
+{
+	insmod "$WARN_DIR/lab_warn.ko"
+}
+
+panic()
+{
+	echo c >/proc/sysrq-trigger
+}
+
+idle()
+{
+	sleep infinity
+}
+
+carrier_is()
+{
+	[[ $(</sys/class/net/eth0/carrier) == "$1" ]]
+}
+
+reset_and_link()
+{
+	echo "$BOOT" >"$SHARED/boots$NODE"
+	if ((NODE == 2 && BOOT == 1)); then
+		touch /etc/modprobe.d/before-reset.conf
+		lab-reset
+	fi
+	test ! -e /etc/modprobe.d/before-reset.conf
+	barrier
+
+	if ((NODE == 1)); then
+		lab-link eth0 down
+		wait_for 5 carrier_is 0
+		assert_fails . ping -c 1 -W 1 192.0.2.2
+		lab-link eth0 up
+		wait_for 5 carrier_is 1
+		wait_for 10 ping -q -c 1 -W 1 192.0.2.2 >/dev/null
+		assert_fails 'not found' lab-link eth7 down
+	fi
+}
+
+listening()
+{
+	[[ $(rdma resource show cm_id) == *LISTEN* ]]
+}
+
+rdma_ping()
+{
+	if ((NODE == 1)); then
+		rping -s -a 192.0.2.1 -C 3 -V &
+		wait_for 30 listening
+		barrier
+		wait $!
+	else
+		barrier
+		rping -c -a 192.0.2.1 -C 3 -V
+	fi
+}
+
+check_topology()
+{
+	local peer
+
+	assert_eq "$(</sys/devices/system/node/online)" 0-1 "NUMA nodes"
+	assert_eq "$(</sys/devices/system/node/node1/cpulist)" 1 "the CPUs of NUMA node 1"
+	assert_eq "$(</sys/class/net/eth1/mtu)" 1500 MTU
+	assert_eq "$(</sys/class/net/spare0/operstate)" down spare0
+	assert_match "$(rdma link show rdma1/1)" 'ACTIVE.* eth1'
+	assert_fails 'Read-only' touch "$CHECKOUT/new-file"
+	for ((peer = 1; peer <= NODES; peer++)); do
+		ping -q -c 1 -W 10 "192.0.2.$peer" >/dev/null
+		ping -q -c 1 -W 10 "198.51.100.$peer" >/dev/null
+	done
+	barrier
+
+	if ((NODE == 1)); then
+		ip link set eth0 down
+		ip address add 192.0.2.101/24 dev spare0
+		ip link set spare0 up
+		wait_for 10 ping -q -c 1 -W 1 192.0.2.3 >/dev/null
+	fi
+}
+
+"$1"

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The part of the frame for suites that run on the lab's nodes.
+
+# shellcheck source=scripts/guest/control.sh
+source "$CHECKOUT/scripts/guest/control.sh"
+
+# The same as the command, without the cost of starting a program.
+barrier()
+{
+	lab_command barrier barrier
+}
+
+# on_node NUMBER COMMAND [ARGUMENT]...
+on_node()
+{
+	((NODE == $1)) || return 0
+	"${@:2}"
+}
+
+# Waits for all nodes, and leaves the values that they gave in $REPLY.
+_gather()
+{
+	lab_request gather "$1"
+}
+
+_report()
+{
+	on_node 1 lab_request report "$1"
+}
