@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checks on a CONNREQ and a CONNACK that need no memory of the peer.
+//!
+//! [`super::peer`] has the rest: stamps, races and retries.
+
+use super::{
+    nid::Nid,
+    reject::{Reject, Why},
+    wire::{Body, Endpoint, Envelope, Kind, Limits, Malformed, Message, Version},
+    wire::{HANDSHAKE_SIZE, MAX_FRAGS, MAX_MESSAGE},
+};
+use core::fmt;
+
+/// The smallest depth. Below it the C driver's high-water mark can be 0, and its NOOPs never end.
+pub const MIN_DEPTH: u16 = 3;
+/// The largest depth, since a message returns all owed credits in one byte.
+pub const MAX_DEPTH: u16 = 255;
+/// The largest depth of version 1.
+pub const V1_DEPTH: u16 = 8;
+/// The smallest fragment limit: a sink that bounces its ends takes two.
+pub const MIN_FRAGS: u16 = 2;
+/// The first port that any user may bind.
+pub const UNPRIVILEGED_PORT: u16 = 1024;
+
+/// This node's side of a handshake.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Local {
+    /// The interface.
+    pub endpoint: Endpoint,
+    /// The largest depth that it runs.
+    pub depth: u16,
+}
+
+/// What a connection runs with, or what one side proposes that it should.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Terms {
+    /// The protocol version.
+    pub version: Version,
+    /// The other side. An offer may have 0 for its stamp.
+    pub peer: Endpoint,
+    /// The credits that each side starts with.
+    pub depth: u16,
+    /// The most fragments in a descriptor.
+    pub frags: u16,
+}
+
+/// A well-formed message at the listener.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Request {
+    envelope: Envelope,
+    kind: Kind,
+    limits: Limits,
+}
+
+/// Why a CONNREQ or a CONNACK was not accepted.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Refusal {
+    /// The source port is not privileged, and must be.
+    Unprivileged(u16),
+    /// The message is malformed.
+    Malformed(Malformed),
+    /// No interface has started on the address yet.
+    Early,
+    /// No interface on the address has the destination NID.
+    NoSuchNid(Nid),
+    /// The request is for an earlier life of this interface.
+    WeRestarted,
+    /// The depth is above ours.
+    Depth {
+        /// What the peer asked for.
+        theirs: u16,
+        /// The most that we take.
+        ours: u16,
+    },
+    /// The fragment limit is above ours.
+    Frags {
+        /// What the peer asked for.
+        theirs: u16,
+        /// The most that we take.
+        ours: u16,
+    },
+    /// The depth or the fragment limit is too small to work with.
+    TooSmall(Limits),
+    /// The message size is above ours.
+    MessageSize(u32),
+    /// The peer has another stamp or version than the one on record.
+    PeerRestarted,
+    /// It claims that a known peer has restarted, but doesn't come from that peer's address.
+    Impostor,
+    /// Our own attempt wins.
+    Race,
+    /// The limit with this name has been reached.
+    Limit(&'static str),
+    /// Memory is short, or the interface is between devices.
+    NoResources,
+}
+
+impl Refusal {
+    /// The reject that tells the requester. `local` is the interface asked for, if it was found.
+    pub fn reject(&self, request: Option<&Request>, local: Option<&Local>) -> Reject {
+        let version = match (self, request) {
+            (Self::Early | Self::NoSuchNid(_) | Self::WeRestarted, _) | (_, None) => Version::V2,
+            (_, Some(request)) => request.envelope.version,
+        };
+        let why = match (self, version) {
+            (Self::Early, _) => Why::EARLY,
+            (Self::WeRestarted | Self::PeerRestarted, _) => Why::CONN_STALE,
+            (Self::Depth { .. }, Version::V2) => Why::MSG_QUEUE_SIZE,
+            (Self::Frags { .. }, Version::V2) => Why::RDMA_FRAGS,
+            (Self::Race, _) => Why::CONN_RACE,
+            (Self::Limit(_) | Self::NoResources, _) => Why::NO_RESOURCES,
+            _ => Why::FATAL,
+        };
+        let (stamp, depth, frags) = local.map_or((0, 0, 0), |local| {
+            (local.endpoint.stamp, local.depth_for(version), MAX_FRAGS)
+        });
+
+        Reject {
+            version,
+            why,
+            stamp,
+            limits: limits(depth, frags),
+        }
+    }
+
+    /// Whether the requester is expected to adjust and try again, so that nothing is amiss.
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::WeRestarted
+                | Self::PeerRestarted
+                | Self::Race
+                | Self::Depth { .. }
+                | Self::Frags { .. }
+        )
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Unprivileged(port) => write!(
+                f,
+                "its source port is {port}, and require_privileged_port wants one below 1024"
+            ),
+            Self::Malformed(why) => why.fmt(f),
+            Self::Early => f.write_str("the interface has not started"),
+            Self::NoSuchNid(nid) => write!(f, "its dstnid {nid} is not a NID of this interface"),
+            Self::WeRestarted => f.write_str("its dststamp is from before this interface started"),
+            Self::Depth { theirs, ours } => {
+                write!(f, "its queue_depth {theirs} is above our {ours}")
+            }
+            Self::Frags { theirs, ours } => write!(f, "its max_frags {theirs} is above our {ours}"),
+            Self::TooSmall(Limits { depth, frags, .. }) => write!(
+                f,
+                "its queue_depth {depth} is below {MIN_DEPTH}, or max_frags {frags} below {MIN_FRAGS}"
+            ),
+            Self::MessageSize(size) => {
+                write!(f, "its max_msg_size {size} is above our {MAX_MESSAGE}")
+            }
+            Self::PeerRestarted => f.write_str("it has restarted"),
+            Self::Impostor => f.write_str("its srcnid is a connected peer's, at another address"),
+            Self::Race => f.write_str("our own attempt wins the race"),
+            Self::Limit(name) => write!(f, "{name} has been reached"),
+            Self::NoResources => f.write_str("memory is short, or the RDMA device is changing"),
+        }
+    }
+}
+
+fn limits(depth: u16, frags: u16) -> Limits {
+    Limits {
+        depth,
+        frags,
+        message_size: MAX_MESSAGE as u32,
+    }
+}
+
+/// Checks `theirs` against the most that we take.
+fn check_limits(theirs: Limits, depth: u16, frags: u16) -> Result<(), Refusal> {
+    if theirs.depth > depth {
+        Err(Refusal::Depth {
+            theirs: theirs.depth,
+            ours: depth,
+        })
+    } else if theirs.frags > frags {
+        Err(Refusal::Frags {
+            theirs: theirs.frags,
+            ours: frags,
+        })
+    } else if theirs.message_size as usize > MAX_MESSAGE {
+        Err(Refusal::MessageSize(theirs.message_size))
+    } else if theirs.depth < MIN_DEPTH || theirs.frags < MIN_FRAGS {
+        Err(Refusal::TooSmall(theirs))
+    } else {
+        Ok(())
+    }
+}
+
+impl Request {
+    /// Parses the private data of a connection request that came from port `port`.
+    pub fn parse(data: &[u8], port: u16, require_privileged: bool) -> Result<Self, Refusal> {
+        if require_privileged && port >= UNPRIVILEGED_PORT {
+            return Err(Refusal::Unprivileged(port));
+        }
+
+        let Message { envelope, body } = Message::parse(data).map_err(Refusal::Malformed)?;
+        let limits = match body {
+            Body::ConnReq(limits) => limits,
+            _ => Limits::default(),
+        };
+        Ok(Self {
+            envelope,
+            kind: body.kind(),
+            limits,
+        })
+    }
+
+    /// The NID of the interface asked for.
+    pub fn destination(&self) -> Nid {
+        self.envelope.to.nid
+    }
+}
+
+impl Local {
+    /// The largest depth that the interface runs with `version`.
+    pub fn depth_for(&self, version: Version) -> u16 {
+        match version {
+            Version::V1 => self.depth.min(V1_DEPTH),
+            Version::V2 => self.depth,
+        }
+    }
+
+    /// Checks a request for this interface. The terms are the request's, never lowered: the C
+    /// driver mishandles a lowered CONNACK, so a lower depth is had by rejecting.
+    pub fn screen(&self, request: &Request) -> Result<Terms, Refusal> {
+        let Envelope { version, to, .. } = request.envelope;
+
+        if to.stamp != 0 && to.stamp != self.endpoint.stamp {
+            return Err(Refusal::WeRestarted);
+        }
+        if request.kind != Kind::ConnReq {
+            return Err(Refusal::Malformed(Malformed::Unexpected(request.kind)));
+        }
+        check_limits(request.limits, self.depth_for(version), MAX_FRAGS)?;
+
+        Ok(Terms {
+            version,
+            peer: request.envelope.from,
+            depth: request.limits.depth,
+            frags: request.limits.frags,
+        })
+    }
+}
+
+impl Terms {
+    /// The envelope of the messages that `local` sends under these terms.
+    pub fn envelope(&self, local: Endpoint) -> Envelope {
+        Envelope::new(self.version, local, self.peer)
+    }
+
+    /// The CONNREQ in which `local` offers these terms.
+    pub fn request(&self, local: Endpoint, checksum: bool) -> [u8; HANDSHAKE_SIZE] {
+        self.encode(local, checksum, Body::ConnReq)
+    }
+
+    /// The CONNACK in which `local` grants these terms.
+    pub fn ack(&self, local: Endpoint, checksum: bool) -> [u8; HANDSHAKE_SIZE] {
+        self.encode(local, checksum, Body::ConnAck)
+    }
+
+    fn encode(
+        &self,
+        local: Endpoint,
+        checksum: bool,
+        body: fn(Limits) -> Body<'static>,
+    ) -> [u8; HANDSHAKE_SIZE] {
+        let mut bytes = [0; HANDSHAKE_SIZE];
+        let envelope = Envelope {
+            checksum,
+            ..self.envelope(local)
+        };
+
+        // Both bodies make a message of exactly `HANDSHAKE_SIZE`.
+        let _ = envelope.encode(&mut bytes, &body(limits(self.depth, self.frags)));
+        bytes
+    }
+
+    /// Checks the answer to this offer from `local`, and returns the terms that it grants.
+    pub fn check_ack(&self, local: Endpoint, data: &[u8]) -> Result<Terms, Refusal> {
+        let Message { envelope, body } = Message::parse(data).map_err(Refusal::Malformed)?;
+        let Envelope { from, to, .. } = envelope;
+        let bad = |why| Err(Refusal::Malformed(why));
+
+        let Body::ConnAck(limits) = body else {
+            return bad(Malformed::Unexpected(body.kind()));
+        };
+        if envelope.version != self.version {
+            return bad(Malformed::Version(envelope.version as u16));
+        }
+        if from.nid != self.peer.nid {
+            return bad(Malformed::SourceNid(from.nid));
+        }
+        if to.nid != local.nid {
+            return bad(Malformed::DestNid(to.nid));
+        }
+        if to.stamp != local.stamp {
+            return bad(Malformed::DestStamp(to.stamp));
+        }
+        check_limits(limits, self.depth, self.frags)?;
+
+        Ok(Terms {
+            version: self.version,
+            peer: from,
+            depth: limits.depth,
+            frags: limits.frags,
+        })
+    }
+}

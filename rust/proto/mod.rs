@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The o2ib protocol as pure state machines: events in, actions out.
+//!
+//! Nothing here allocates, locks, reads a clock or calls the kernel. Cargo compiles these same
+//! files for the host tests, so they may name only `core` and each other (through `super`).
+
+#![forbid(unsafe_code)]
+// The items are public for the host build, where this module is a crate's interface.
+#![allow(unreachable_pub)]
+
+pub mod checksum;
+pub mod cm;
+pub mod codec;
+pub mod credits;
+pub mod errno;
+pub mod exchange;
+pub mod handshake;
+pub mod health;
+pub mod nid;
+pub mod peer;
+pub mod reject;
+pub mod stock;
+pub mod transfer;
+pub mod tunables;
+pub mod wire;

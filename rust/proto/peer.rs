@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a node remembers of a peer while connecting to it: stamps, limits, races and retries.
+
+use super::{
+    handshake::{Local, Refusal, Terms, MIN_DEPTH, MIN_FRAGS},
+    nid::Nid,
+    reject::{Reject, Why},
+    wire::{Endpoint, Version, MAX_FRAGS},
+};
+use core::fmt;
+
+/// How often a requester loses the race before we suspect our own attempt and let it in.
+pub const MAX_RACES: u8 = 20;
+/// How many retries in a row start at once. Later ones are a second apart.
+pub const PROMPT_RETRIES: u8 = 10;
+
+/// How our request was turned down.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Rejection {
+    /// By the peer's driver.
+    Peer(Reject),
+    /// By the peer's CM, which still holds an old connection with the same identifiers.
+    StaleConnection,
+    /// By the peer's CM, as nothing listens on the port.
+    NoListener,
+    /// With this transport status, and no reject data that we can read.
+    Other(i32),
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reject = match *self {
+            Self::Peer(reject) => reject,
+            Self::StaleConnection => return f.write_str("its CM holds a stale connection"),
+            Self::NoListener => {
+                return f
+                    .write_str("nothing listens there (driver not up, or another service port)")
+            }
+            Self::Other(status) => return write!(f, "transport status {status}"),
+        };
+
+        match reject.why {
+            Why::CONN_RACE => f.write_str("its own attempt wins the race"),
+            Why::NO_RESOURCES => f.write_str("it is out of resources"),
+            Why::FATAL if reject.stamp == 0 => {
+                f.write_str("it has no such NID (check the net number) or wants a privileged port")
+            }
+            Why::FATAL => f.write_str("it finds the request unacceptable; its log says why"),
+            Why::CONN_UNCOMPAT => f.write_str("its protocol version is incompatible"),
+            Why::CONN_STALE => f.write_str("one side has restarted"),
+            Why::RDMA_FRAGS => write!(f, "it needs max_frags {}", reject.limits.frags),
+            Why::MSG_QUEUE_SIZE => write!(f, "it needs queue_depth {}", reject.limits.depth),
+            Why::EARLY => f.write_str("its interface has not started"),
+            Why(code) => write!(f, "reason {code}"),
+        }
+    }
+}
+
+/// Which side asked for a connection.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Role {
+    /// This node.
+    Active,
+    /// The peer.
+    Passive,
+}
+
+/// The handshake state of one peer.
+///
+/// Each attempt that [`start`](Self::start) or [`admit`](Self::admit) begins is ended by one call
+/// of [`established`](Self::established), [`rejected`](Self::rejected) or
+/// [`failed`](Self::failed).
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Record {
+    nid: Nid,
+    version: Option<Version>,
+    stamp: u64,
+    /// Limits learned from rejects.
+    depth: u16,
+    frags: u16,
+    /// Attempts of ours that have yet to start.
+    pending: u16,
+    connecting: u16,
+    accepting: u16,
+    connected: u16,
+    races: u8,
+    retries: u8,
+}
+
+impl Record {
+    /// A peer of which nothing is known.
+    pub fn new(nid: Nid) -> Self {
+        Self {
+            nid,
+            version: None,
+            stamp: 0,
+            depth: u16::MAX,
+            frags: MAX_FRAGS,
+            pending: 0,
+            connecting: 0,
+            accepting: 0,
+            connected: 0,
+            races: 0,
+            retries: 0,
+        }
+    }
+
+    /// Whether there is no connection, and none on its way. Waiting sends then have no hope.
+    pub fn is_idle(&self) -> bool {
+        self.pending == 0 && self.attempts() == 0 && self.connected == 0
+    }
+
+    /// How many handshakes are under way.
+    pub fn attempts(&self) -> u16 {
+        self.connecting.saturating_add(self.accepting)
+    }
+
+    /// How many connections are established.
+    pub fn connected(&self) -> u16 {
+        self.connected
+    }
+
+    /// Whether [`start`](Self::start) has an attempt to give.
+    pub fn has_pending(&self) -> bool {
+        self.pending > 0
+    }
+
+    /// Whether the next attempt should wait a second.
+    pub fn backs_off(&self) -> bool {
+        self.retries > PROMPT_RETRIES
+    }
+
+    /// A send found no connection: asks for `conns` of them, unless some are on their way.
+    pub fn want(&mut self, conns: u16) {
+        if self.is_idle() {
+            self.pending = conns.max(1);
+        }
+    }
+
+    /// Gives up the attempts that have not started.
+    pub fn cancel(&mut self) {
+        self.pending = 0;
+    }
+
+    /// Begins a pending attempt, and returns its offer.
+    pub fn start(&mut self, local: &Local) -> Option<Terms> {
+        self.pending = self.pending.checked_sub(1)?;
+        self.connecting = self.connecting.saturating_add(1);
+
+        let version = self.version.unwrap_or(Version::V2);
+        Some(Terms {
+            version,
+            peer: Endpoint {
+                nid: self.nid,
+                stamp: self.stamp,
+            },
+            depth: local.depth_for(version).min(self.depth),
+            frags: self.frags,
+        })
+    }
+
+    /// Decides on a screened request, and begins a passive attempt if it is accepted. `genuine`
+    /// says that it comes from the address in its NID.
+    ///
+    /// After [`Refusal::PeerRestarted`] the caller closes the peer's connections.
+    pub fn admit(&mut self, local: Nid, terms: &Terms, genuine: bool) -> Result<(), Refusal> {
+        if self.version.is_none() {
+            self.adopt(terms);
+        } else if !self.matches(terms) {
+            if !genuine {
+                return Err(Refusal::Impostor);
+            }
+            self.adopt(terms);
+            (self.depth, self.frags) = (u16::MAX, MAX_FRAGS);
+            return Err(Refusal::PeerRestarted);
+        }
+
+        if self.connecting > 0 && local.beats(self.nid) && self.races < MAX_RACES {
+            self.races += 1;
+            return Err(Refusal::Race);
+        }
+
+        self.races = 0;
+        self.pending = 0;
+        self.accepting = self.accepting.saturating_add(1);
+        Ok(())
+    }
+
+    fn adopt(&mut self, terms: &Terms) {
+        self.version = Some(terms.version);
+        self.stamp = terms.peer.stamp;
+    }
+
+    /// Whether a connection with `terms` is to the peer's present life.
+    pub fn matches(&self, terms: &Terms) -> bool {
+        self.version == Some(terms.version) && self.stamp == terms.peer.stamp
+    }
+
+    /// An attempt succeeded. The caller closes the connections that no longer
+    /// [match](Self::matches).
+    pub fn established(&mut self, role: Role, terms: &Terms) {
+        self.failed(role);
+        self.adopt(terms);
+        self.connected = self.connected.saturating_add(1);
+        self.retries = 0;
+    }
+
+    /// An attempt ended without a connection.
+    pub fn failed(&mut self, role: Role) {
+        let count = match role {
+            Role::Active => &mut self.connecting,
+            Role::Passive => &mut self.accepting,
+        };
+
+        *count = count.saturating_sub(1);
+    }
+
+    /// An established connection is out of use.
+    pub fn disconnected(&mut self) {
+        self.connected = self.connected.saturating_sub(1);
+    }
+
+    /// The attempt with `offer` was rejected. Learns from that, and makes another attempt pending
+    /// if one is of use. `waiting` says that sends wait for a connection.
+    pub fn rejected(&mut self, offer: &Terms, rejection: &Rejection, waiting: bool) {
+        self.failed(Role::Active);
+        if !self.learn(offer, rejection) || self.accepting > 0 {
+            return;
+        }
+
+        // With no send waiting, a retry only completes the set of `conns_per_peer`. That isn't
+        // worth backing off for, and the winner of a race brings its own set.
+        let lost_race = matches!(rejection, Rejection::Peer(r) if r.why == Why::CONN_RACE);
+        if waiting || (!lost_race && self.retries < PROMPT_RETRIES) {
+            self.pending = self.pending.saturating_add(1);
+            self.retries = (self.retries + 1).min(PROMPT_RETRIES + 1);
+        }
+    }
+
+    /// Returns whether another attempt may fare better.
+    fn learn(&mut self, offer: &Terms, rejection: &Rejection) -> bool {
+        let reject = match rejection {
+            Rejection::Peer(reject) => reject,
+            Rejection::StaleConnection => {
+                if self.connected == 0 {
+                    self.version = Some(Version::V2);
+                }
+                return true;
+            }
+            Rejection::NoListener | Rejection::Other(_) => return false,
+        };
+        let (depth, frags) = (reject.limits.depth, reject.limits.frags);
+
+        match reject.why {
+            Why::CONN_RACE | Why::CONN_STALE | Why::CONN_UNCOMPAT => {}
+            Why::MSG_QUEUE_SIZE if (MIN_DEPTH..offer.depth).contains(&depth) => self.depth = depth,
+            Why::RDMA_FRAGS if (MIN_FRAGS..offer.frags).contains(&frags) => self.frags = frags,
+            Why::FATAL if (reject.version, offer.version) == (Version::V1, Version::V2) => {}
+            _ => return false,
+        }
+
+        self.version = Some(reject.version);
+        match reject.stamp {
+            0 => {}
+            // No stamp was given. Ask for "any", as a made-up one would be refused as stale.
+            u64::MAX if self.connected == 0 => self.stamp = 0,
+            u64::MAX => {}
+            stamp => self.stamp = stamp,
+        }
+        true
+    }
+}

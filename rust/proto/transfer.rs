@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Moving a payload: which messages carry it, how it is cut into writes, and how it ends.
+
+use super::{
+    health::{Failure, Outcome, Violation},
+    wire::{Frag, Frags, Kind, MAX_IMMEDIATE},
+};
+
+/// How an LNet message travels.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Carriage {
+    /// In an IMMEDIATE, with its payload if it has one.
+    Immediate,
+    /// As a PUT_REQ; its payload is then written to the peer.
+    Put,
+    /// As a GET_REQ; the peer then writes to its sink.
+    Get,
+}
+
+impl Carriage {
+    /// For a PUT or a REPLY of `len` bytes. `device_memory` is memory that the CPU can't copy.
+    pub fn of_payload(len: usize, device_memory: bool) -> Self {
+        if needs_rdma(len, device_memory) {
+            Self::Put
+        } else {
+            Self::Immediate
+        }
+    }
+
+    /// For a GET whose sink has `len` bytes. One that a router sends or receives is `routed`, and
+    /// its reply must come as a message of its own.
+    pub fn of_get(len: usize, device_memory: bool, routed: bool) -> Self {
+        if !routed && needs_rdma(len, device_memory) {
+            Self::Get
+        } else {
+            Self::Immediate
+        }
+    }
+}
+
+fn needs_rdma(len: usize, device_memory: bool) -> bool {
+    len > MAX_IMMEDIATE || (device_memory && len > 0)
+}
+
+/// Judges the `status` of a PUT_NAK, PUT_DONE or GET_DONE, for memory of `len` bytes.
+pub fn conclude(kind: Kind, status: i32, len: usize) -> Result<Outcome, Violation> {
+    let Ok(moved) = usize::try_from(status) else {
+        return Ok(Err(Failure::remote(status)));
+    };
+
+    match kind {
+        // The sink wanted nothing, which is no failure of the source.
+        Kind::PutNak => Ok(Ok(0)),
+        Kind::PutDone if moved == len => Ok(Ok(moved)),
+        Kind::GetDone if moved <= len => Ok(Ok(moved)),
+        _ => Err(Violation::Length(kind, status)),
+    }
+}
+
+/// A position in the peer's fragments, from which the rest of a payload is to be written.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Scatter {
+    index: usize,
+    offset: u32,
+    left: usize,
+}
+
+impl Scatter {
+    /// Starts to write `len` bytes into `sink`. Returns `None` if they don't fit.
+    pub fn new(sink: &Frags<'_>, len: usize) -> Option<Self> {
+        (len as u64 <= sink.total()).then_some(Self {
+            index: 0,
+            offset: 0,
+            left: len,
+        })
+    }
+
+    /// How many bytes are not written yet.
+    pub fn left(&self) -> usize {
+        self.left
+    }
+
+    /// The most that the next write may fill; a write never spans two fragments.
+    pub fn next(&self, sink: &Frags<'_>) -> Option<Frag> {
+        let frag = sink.get(self.index).filter(|_| self.left > 0)?;
+        let room = frag.len.checked_sub(self.offset)?;
+
+        Some(Frag {
+            addr: frag.addr.checked_add(self.offset.into())?,
+            len: room.min(u32::try_from(self.left).unwrap_or(u32::MAX)),
+        })
+    }
+
+    /// The first `len` bytes of what [`next`](Self::next) gave have been written.
+    pub fn advance(&mut self, sink: &Frags<'_>, len: u32) {
+        self.left = self.left.saturating_sub(len as usize);
+        self.offset = self.offset.saturating_add(len);
+        if sink.get(self.index).is_some_and(|f| self.offset >= f.len) {
+            self.index += 1;
+            self.offset = 0;
+        }
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Parsing and checking messages. Nothing in them is trusted.
+
+use super::super::{
+    checksum,
+    codec::{Order, Reader},
+    nid::Nid,
+};
+use super::{Body, Completion, Cookie, Descriptor, Endpoint, Envelope, Frag, Frags};
+use super::{Kind, Limits, Notice, Version, HEADER_SIZE, MAGIC, MAX_FRAGS};
+use core::fmt;
+
+/// Why a message was refused. The text names the field.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Malformed {
+    /// So few bytes arrived that they hold no header.
+    Runt(u32),
+    /// The magic is not ours in either byte order.
+    Magic(u32),
+    /// The version is unknown, or not the connection's.
+    Version(u16),
+    /// The size field is below a header or above what arrived.
+    Size(u32),
+    /// The checksum is wrong.
+    Checksum(u32),
+    /// The type is unknown.
+    Type(u8),
+    /// The size field is too small for the type.
+    Short(Kind, u32),
+    /// The number of fragments is out of range.
+    FragCount(u32),
+    /// The fragment with this index is empty, or wraps around the address space.
+    Fragment(u16),
+    /// The source NID is a wildcard, or not the connection's.
+    SourceNid(Nid),
+    /// The destination NID is not the connection's.
+    DestNid(Nid),
+    /// The source stamp is not the connection's.
+    SourceStamp(u64),
+    /// The destination stamp is not the connection's.
+    DestStamp(u64),
+    /// The type is not allowed at this point.
+    Unexpected(Kind),
+}
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Runt(len) => write!(f, "only {len} bytes, less than a header"),
+            Self::Magic(magic) => write!(f, "bad magic {magic:#010x}"),
+            Self::Version(code) => write!(f, "bad version {code:#x}"),
+            Self::Size(nob) => write!(f, "nob {nob} is below a header or above what arrived"),
+            Self::Checksum(sum) => write!(f, "bad cksum {sum:#010x}"),
+            Self::Type(code) => write!(f, "unknown type {code:#x}"),
+            Self::Short(kind, nob) => write!(f, "nob {nob} is too small for its {kind}"),
+            Self::FragCount(n) => write!(f, "nfrags {n} is outside 1..={MAX_FRAGS}"),
+            Self::Fragment(index) => write!(f, "fragment {index} is empty or wraps"),
+            Self::SourceNid(nid) => write!(f, "wrong srcnid {nid}"),
+            Self::DestNid(nid) => write!(f, "wrong dstnid {nid}"),
+            Self::SourceStamp(stamp) => write!(f, "wrong srcstamp {stamp}"),
+            Self::DestStamp(stamp) => write!(f, "wrong dststamp {stamp}"),
+            Self::Unexpected(kind) => write!(f, "type {kind} is not allowed here"),
+        }
+    }
+}
+
+/// A well-formed message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Message<'a> {
+    /// Its header.
+    pub envelope: Envelope,
+    /// Its body.
+    pub body: Body<'a>,
+}
+
+/// The header's fields, unchecked.
+struct RawHeader {
+    version: u16,
+    kind: u8,
+    credits: u8,
+    size: u32,
+    checksum: u32,
+    from: Endpoint,
+    to: Endpoint,
+}
+
+impl RawHeader {
+    fn read(mut input: Reader<'_>) -> Option<Self> {
+        let endpoint = |input: &mut Reader<'_>| {
+            Some(Endpoint {
+                nid: Nid(input.u64()?),
+                stamp: input.u64()?,
+            })
+        };
+
+        input.u32()?;
+        Some(Self {
+            version: input.u16()?,
+            kind: input.u8()?,
+            credits: input.u8()?,
+            size: input.u32()?,
+            checksum: input.u32()?,
+            from: endpoint(&mut input)?,
+            to: endpoint(&mut input)?,
+        })
+    }
+}
+
+impl<'a> Message<'a> {
+    /// Parses what arrived. Bytes past the message's own size are ignored.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let runt = Malformed::Runt(bytes.len() as u32);
+        let magic = Reader::new(bytes, Order::Little).u32().ok_or(runt)?;
+        let order = Order::of_magic(bytes, MAGIC).ok_or(Malformed::Magic(magic))?;
+        let raw = RawHeader::read(Reader::new(bytes, order)).ok_or(runt)?;
+        let version = Version::from_code(raw.version).ok_or(Malformed::Version(raw.version))?;
+
+        let bad_size = Malformed::Size(raw.size);
+        let message = bytes.get(..raw.size as usize).ok_or(bad_size)?;
+        let body = message.get(HEADER_SIZE..).ok_or(bad_size)?;
+        if !checksum::verify(message, raw.checksum) {
+            return Err(Malformed::Checksum(raw.checksum));
+        }
+        // LNet takes any NID of the wildcard type for "any".
+        if raw.from.nid.net_type() & 0xff == 0xff {
+            return Err(Malformed::SourceNid(raw.from.nid));
+        }
+
+        let kind = Kind::from_code(raw.kind).ok_or(Malformed::Type(raw.kind))?;
+        let body = read_body(kind, &mut Reader::new(body, order), order)
+            .unwrap_or(Err(Malformed::Short(kind, raw.size)))?;
+        let envelope = Envelope {
+            order,
+            version,
+            credits: raw.credits,
+            checksum: raw.checksum != 0,
+            from: raw.from,
+            to: raw.to,
+        };
+        Ok(Self { envelope, body })
+    }
+
+    /// Parses what arrived on the connection whose own messages go out in `ours`.
+    pub fn parse_on(bytes: &'a [u8], ours: &Envelope) -> Result<Self, Malformed> {
+        let message = Self::parse(bytes)?;
+        let Envelope { from, to, .. } = message.envelope;
+        let kind = message.body.kind();
+
+        if message.envelope.version != ours.version {
+            Err(Malformed::Version(message.envelope.version as u16))
+        } else if from.nid != ours.to.nid {
+            Err(Malformed::SourceNid(from.nid))
+        } else if to.nid != ours.from.nid {
+            Err(Malformed::DestNid(to.nid))
+        } else if from.stamp != ours.to.stamp {
+            Err(Malformed::SourceStamp(from.stamp))
+        } else if to.stamp != ours.from.stamp {
+            Err(Malformed::DestStamp(to.stamp))
+        } else if matches!(kind, Kind::ConnReq | Kind::ConnAck) {
+            Err(Malformed::Unexpected(kind))
+        } else {
+            Ok(message)
+        }
+    }
+}
+
+/// Returns `None` if the input ends early.
+fn read_body<'a>(
+    kind: Kind,
+    input: &mut Reader<'a>,
+    order: Order,
+) -> Option<Result<Body<'a>, Malformed>> {
+    let cookie = |input: &mut Reader<'_>| input.array().copied().map(Cookie);
+    let completion = |input: &mut Reader<'_>| {
+        Some(Completion {
+            cookie: cookie(input)?,
+            status: input.i32()?,
+        })
+    };
+
+    Some(match kind {
+        Kind::ConnReq => Ok(Body::ConnReq(Limits::read(input)?)),
+        Kind::ConnAck => Ok(Body::ConnAck(Limits::read(input)?)),
+        Kind::Noop => {
+            let marked = input.u32() == Some(Notice::MAGIC);
+            Ok(Body::Noop(input.u32().filter(|_| marked).map(Notice)))
+        }
+        Kind::Immediate => Ok(Body::Immediate(input.array()?, input.rest())),
+        Kind::PutReq => Ok(Body::PutReq(input.array()?, cookie(input)?)),
+        Kind::PutNak => Ok(Body::PutNak(completion(input)?)),
+        Kind::PutDone => Ok(Body::PutDone(completion(input)?)),
+        Kind::GetDone => Ok(Body::GetDone(completion(input)?)),
+        Kind::PutAck => {
+            let (source, sink) = (cookie(input)?, cookie(input)?);
+            read_descriptor(input, order)?.map(|memory| Body::PutAck {
+                source,
+                sink,
+                memory,
+            })
+        }
+        Kind::GetReq => {
+            let (lnet, cookie) = (input.array()?, cookie(input)?);
+            read_descriptor(input, order)?.map(|memory| Body::GetReq(lnet, cookie, memory))
+        }
+    })
+}
+
+fn read_descriptor<'a>(
+    input: &mut Reader<'a>,
+    order: Order,
+) -> Option<Result<Descriptor<'a>, Malformed>> {
+    let (key, count) = (input.u32()?, input.u32()?);
+    if !(1..=u32::from(MAX_FRAGS)).contains(&count) {
+        return Some(Err(Malformed::FragCount(count)));
+    }
+
+    let frags = Frags::Wire(input.bytes(count as usize * Frag::SIZE)?, order);
+    let unusable = |frag: Frag| {
+        let last = frag.len.checked_sub(1);
+        last.is_none_or(|last| frag.addr.checked_add(last.into()).is_none())
+    };
+    let bad = frags.iter().position(unusable);
+
+    Some(match bad {
+        Some(index) => Err(Malformed::Fragment(index as u16)),
+        None => Ok(Descriptor { key, frags }),
+    })
+}
+
+impl Limits {
+    pub(in super::super) fn read(input: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            depth: input.u16()?,
+            frags: input.u16()?,
+            message_size: input.u32()?,
+        })
+    }
+}
