@@ -42,9 +42,9 @@ def _module_clippy(name: str, *variables: str) -> Check:
 
 def checks() -> list[Check]:
     """Return the linters, the quickest first."""
-    sources = [path for path in _files("rust", "selftests") if not path.is_relative_to("rust/tools")]
-    rust = [str(path) for path in sources if path.suffix == ".rs"]
-    c = [str(path) for path in sources if path.suffix in (".c", ".h")]
+    module = [path for path in _files("rust") if not path.is_relative_to("rust/tools")]
+    rust = [str(path) for path in module if path.suffix == ".rs"]
+    c = [str(path) for path in [*module, *_files("selftests")] if path.suffix in (".c", ".h")]
     python = _scripts(".py", (b"python3",))
     ruff = [*_EXEC, "--linters", "ruff", "--config", "scripts/pyproject.toml"]
     mypy = [*_EXEC, "--linters", "mypy", "--config-file", "scripts/pyproject.toml"]
