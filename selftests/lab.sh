@@ -61,20 +61,16 @@ all_dead()
 	done
 }
 
-# Leaves the ids of the lab's QEMU processes in $machines.
-two_machines()
-{
-	mapfile -t machines < <(pgrep --parent "$1" ^qemu)
-	((${#machines[@]} == 2))
-}
-
 killed_by()
 {
-	local lab machines=()
+	local lab machines
 
-	"$LAB" run "${LAB_OPTIONS[@]}" "$GUEST" idle &
+	make_scratch
+	"$LAB" run "${LAB_OPTIONS[@]}" --shared "$SCRATCH" "$GUEST" idle &
 	lab=$!
-	wait_for 60 two_machines "$lab"
+	wait_for 300 test -e "$SCRATCH/idle"
+	mapfile -t machines < <(pgrep --parent "$lab" ^qemu)
+	assert_eq "${#machines[@]}" 2 "the number of machines"
 	kill "-$1" "$lab"
 	wait_for 10 all_dead "$lab" "${machines[@]}"
 }

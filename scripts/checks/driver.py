@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Choosing the checks, running them and adding up."""
 
-import os
 import shlex
 import signal
 import time
@@ -23,7 +22,7 @@ def _arguments() -> Namespace:
     add("names", nargs="*", metavar="NAME", help="a group, a suite or SUITE:VARIANT (default: all)")
     add("--all", action="store_true", help="include the slow suites and variants")
     add("--list", action="store_true", help="print the names and run nothing")
-    add("--case", metavar="REGEX", help="run only the suites' cases whose names match")
+    add("--case", default=".", metavar="REGEX", help="run only the suites' cases whose names match")
     add("--lustre", type=Path, metavar="DIR", help="run the suites with this Lustre tree")
     add("--lab", default="", metavar="OPTIONS", help="more lab options, as --lab='--kernel debug'")
     return parser.parse_args()
@@ -52,10 +51,9 @@ def _host_tests() -> list[Check]:
 def _select(args: Namespace) -> list[Check]:
     options = shlex.split(args.lab)
     options += ["--lustre", str(args.lustre.resolve())] if args.lustre else []
-    options += ["--env", f"KO2IBLND_CASES={args.case}"] if args.case else []
-    kselftests = suites.checks(suites.SELFTESTS, options)
+    kselftests = suites.checks(suites.SELFTESTS, options, args.case)
     usual = [*lint.checks(), *_host_tests(), *kselftests]
-    interop = suites.checks(suites.SELFTESTS / "interop", options)
+    interop = suites.checks(suites.SELFTESTS / "interop", options, args.case)
     groups = {"selftests": kselftests, "interop": interop}
 
     def wanted(checks: list[Check]) -> list[Check]:
@@ -100,8 +98,6 @@ def main() -> int:
         for check in checks:
             print(check.name + (" (slow)" if check.slow else ""))
         return 0
-    if args.case:
-        os.environ["KO2IBLND_CASES"] = args.case
 
     total = _run(checks)
     for name in total.skipped:

@@ -56,25 +56,26 @@ def parse_header(text: str) -> Header:
     return header
 
 
-def _checks_of(path: Path, lab_options: list[str]) -> list[Check]:
+def _checks_of(path: Path, lab_options: list[str], cases: str) -> list[Check]:
     try:
         header = parse_header(path.read_text())
     except ValueError as error:
         raise LabError(f"{path}: {error}") from error
     suite = str(path.relative_to(SELFTESTS).with_suffix(""))
+    selection = f"KO2IBLND_CASES={cases}"
     checks = []
     for variant in header.variants or [Variant("", [], slow=False)]:
         options = [*_DEFAULT_OPTIONS, *header.options, *variant.options, *lab_options]
         if "host" in header.tags:
-            command = ["bash", str(path), *options]
+            command = ["env", selection, "bash", str(path), *options]
         else:
-            command = [LAB, "run", *options, str(path)]
+            command = [LAB, "run", "--env", selection, *options, str(path)]
         name = f"{suite}:{variant.name}" if variant.name else suite
         checks.append(Check(name, command, KtapReader, variant.slow or "slow" in header.tags))
     return checks
 
 
-def checks(directory: Path, lab_options: list[str]) -> list[Check]:
-    """Return every variant of every suite in `directory`."""
+def checks(directory: Path, lab_options: list[str], cases: str) -> list[Check]:
+    """Return every variant of every suite in `directory`, to run the `cases` that match."""
     paths = [path for path in sorted(directory.glob("*.sh")) if path.name != "lib.sh"]
-    return [check for path in paths for check in _checks_of(path, lab_options)]
+    return [check for path in paths for check in _checks_of(path, lab_options, cases)]

@@ -28,6 +28,7 @@ panic()
 
 idle()
 {
+	touch "$SHARED/idle"
 	sleep infinity
 }
 

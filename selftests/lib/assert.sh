@@ -4,15 +4,16 @@
 # Assertions. Each ends the case when it does not hold, and says what differed.
 # WHAT is an optional name for the value.
 
-# Prints a message, with the line of the suite that led to it.
+# Prints a message, with the line of the suite that led to it. Further lines are
+# indented, so that quoted output is never taken for KTAP.
 _complain()
 {
-	local frame
+	local frame message=$*
 
 	for ((frame = 1; frame < ${#BASH_SOURCE[@]} - 1; frame++)); do
 		[[ ${BASH_SOURCE[frame]} =~ /lib(/assert)?\.sh$ ]] || break
 	done
-	echo "${BASH_SOURCE[frame]##*/}:${BASH_LINENO[frame - 1]}: $*" >&2
+	echo "${BASH_SOURCE[frame]##*/}:${BASH_LINENO[frame - 1]}: ${message//$'\n'/$'\n    '}" >&2
 }
 
 # fail MESSAGE
