@@ -17,6 +17,7 @@ pub mod errno;
 pub mod exchange;
 pub mod handshake;
 pub mod health;
+pub mod lnet;
 pub mod nid;
 pub mod peer;
 pub mod reject;

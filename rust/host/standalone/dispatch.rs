@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The node as the driver sees it: every message passes through here, in both directions.
+
+use super::{
+    abi,
+    backlog::Backlog,
+    counters::Counters,
+    message::{Message, Purpose},
+    quota::Quota,
+    run::Run,
+    target::Request,
+    window, Link,
+};
+use crate::{
+    lnd::{Host, Incoming, Outgoing},
+    os::{mem, page_list::PageList},
+    proto::{
+        errno,
+        health::Outcome,
+        lnet::{Command, Header, PingInfo},
+        nid::Nid,
+        transfer::Carriage,
+        wire::{LnetHeader, MAX_PAYLOAD},
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
+
+static_assert!(abi::MAX_SIZE as usize == MAX_PAYLOAD);
+
+/// The host of the node's one interface.
+pub(crate) struct Standalone {
+    /// The zeros that all unverified transfers read.
+    pub(super) source: Arc<PageList>,
+    /// What they all write, and nobody reads.
+    pub(super) sink: Arc<PageList>,
+    pub(super) ping_info: Arc<PageList>,
+    /// The runs of the open files.
+    pub(super) runs: Arc<Mutex<KVec<Arc<Run>>>>,
+    pub(super) backlog: Arc<Backlog>,
+    pub(super) quota: Quota,
+    pub(super) counters: Arc<Counters>,
+}
+
+impl Standalone {
+    pub(super) fn new(backlog: Arc<Backlog>, counters: Arc<Counters>) -> Result<Self> {
+        let info = PingInfo::standalone(counters.nid);
+        let ping_info = window::buffer(0, info.len() as u32, false)?;
+
+        ping_info.span(0, info.len()).ok_or(EINVAL)?.write(&info)?;
+        Ok(Self {
+            source: window::buffer(abi::MAX_OFFSET, abi::MAX_SIZE, false)?,
+            sink: window::buffer(abi::MAX_OFFSET, abi::MAX_SIZE, false)?,
+            ping_info,
+            runs: mem::arc(new_mutex!(KVec::new()))?,
+            backlog,
+            quota: Quota::new(),
+            counters,
+        })
+    }
+
+    pub(super) fn send(
+        link: &Link,
+        to: Nid,
+        header: &Header,
+        carriage: Carriage,
+        message: Message,
+    ) {
+        link.host().counters.given.count();
+        link.send(Outgoing {
+            to,
+            header: header.encode(),
+            carriage,
+            message,
+        });
+    }
+
+    pub(super) fn receive(link: &Link, incoming: Incoming<Self>, message: Message) {
+        link.host().counters.given.count();
+        incoming.receive(message);
+    }
+
+    fn answered(link: &Link, header: &Header, incoming: Incoming<Self>) {
+        let host = link.host();
+        let runs = host.runs.lock();
+        let run = runs.iter().find(|run| run.id == header.handle.0).cloned();
+
+        drop(runs);
+        if run
+            .and_then(|run| run.answered(link, header, incoming))
+            .is_none()
+        {
+            host.counters.unmatched.count();
+        }
+    }
+}
+
+/// Whether LNet would send such a header in such a way.
+fn is_well_formed(header: &Header, carriage: Carriage) -> bool {
+    match header.command {
+        Command::Ack { .. } => header.payload == 0 && carriage == Carriage::Immediate,
+        Command::Get(..) => header.payload == 0 && carriage != Carriage::Put,
+        Command::Put(_) | Command::Reply => {
+            header.payload <= abi::MAX_SIZE && carriage != Carriage::Get
+        }
+    }
+}
+
+impl Host for Standalone {
+    type Message = Message;
+
+    const NAME: &'static str = "standalone";
+
+    fn parse(link: &Link, raw: &LnetHeader, hop: Nid, incoming: Incoming<Self>) -> Result<(), i32> {
+        let header = Header::decode(raw)
+            .filter(|header| is_well_formed(header, incoming.carriage()))
+            .ok_or(errno::EPROTO)?;
+        let (to, own) = (header.to.nid, link.nid());
+
+        if to != own {
+            // A peer may take this node for a router, but not for another node of its net.
+            if (to.net_type(), to.net_number()) == (own.net_type(), own.net_number()) {
+                return Err(errno::EPROTO);
+            }
+            link.host().counters.unmatched.count();
+            return Ok(());
+        }
+
+        match header.command {
+            Command::Put(at) => Request::arrive(link, &header, (at, header.payload), hop, incoming),
+            Command::Get(at, sink) => Request::arrive(link, &header, (at, sink), hop, incoming),
+            Command::Ack { .. } | Command::Reply => Self::answered(link, &header, incoming),
+        }
+        Ok(())
+    }
+
+    fn finalize(link: &Link, message: Message, outcome: Outcome) {
+        let (host, window) = (link.host(), &message.window);
+
+        host.counters.finalized.count();
+        if outcome.is_err() {
+            host.counters.failed.count();
+        }
+        match &message.purpose {
+            Purpose::Request(run, turn) => run.requested(link, *turn, window, outcome),
+            Purpose::Reply(run, turn) => run.replied(link, *turn, window, outcome),
+            Purpose::Sink(caller) => caller.received(link, window, outcome),
+            Purpose::Source => {}
+            Purpose::Response(account) => host.quota.give_back(*account),
+            Purpose::Echo(account) => {
+                host.quota.give_back(*account);
+                if host.backlog.reenter() {
+                    host.counters.reentered.count();
+                }
+            }
+        }
+    }
+
+    fn default_timeout(&self) -> u32 {
+        // What LNet's defaults come to.
+        49
+    }
+}

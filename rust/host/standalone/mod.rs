@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A small LNet node that needs no Lustre.
+//!
+//! It answers pings and serves benchmark traffic ([`target`]), and sends both on behalf of
+//! `o2ibctl` ([`control`], [`run`]). All of that is in scratch memory of its own.
+
+#![forbid(unsafe_code)]
+
+mod abi;
+mod backlog;
+mod control;
+mod counters;
+mod dispatch;
+mod fault;
+mod histogram;
+mod lanes;
+mod message;
+mod order;
+mod pattern;
+mod quota;
+mod run;
+mod target;
+mod window;
+
+use crate::{
+    lnd::{Driver, Interface, Running, Settings},
+    os::{
+        cpu, debugfs, log, mem, misc,
+        net::{Name, Namespace},
+        params,
+    },
+    proto::nid::Nid,
+};
+use backlog::{Backlog, Keeper};
+use control::Control;
+use core::net::Ipv4Addr;
+use counters::Counters;
+use dispatch::Standalone;
+use kernel::{prelude::*, sync::Arc};
+
+/// The node's interface.
+type Link = Arc<Interface<Standalone>>;
+
+/// The node. Its fields stop in the order in which they stand.
+pub(crate) struct Node {
+    _device: misc::Device<Control>,
+    _keeper: Keeper,
+    _running: Running<Standalone>,
+    _driver: Driver<Standalone>,
+    _audit: Audit,
+    /// The last reference, so that no work item of the driver has to destroy its queue.
+    _backlog: Arc<Backlog>,
+}
+
+impl Node {
+    /// Brings the node up on the interface that the parameters name.
+    pub(crate) fn start(module: &'static ThisModule) -> Result<Self> {
+        let namespace = Namespace::current()?;
+        let (name, addr) = find_address(&namespace)?;
+        let net = net_number()?;
+        let cpus = online_cpus()?;
+
+        // If a step fails, these too must stop in the order of the fields.
+        let backlog = Backlog::new()?;
+        let audit = Audit::new(Nid::o2ib(net, addr))?;
+        let host = Standalone::new(backlog.clone(), audit.counters.clone())?;
+        let driver = Driver::new()?;
+        let port = driver.port(&namespace, name, addr)?;
+        let running = Interface::start(port, Settings::from_params(net), &[&cpus], host)?;
+        let keeper = Keeper(backlog.clone());
+
+        Ok(Self {
+            _device: misc::Device::register(module, abi::DEVICE, Link::clone(&running))?,
+            _keeper: keeper,
+            _running: running,
+            _driver: driver,
+            _audit: audit,
+            _backlog: backlog,
+        })
+    }
+}
+
+fn find_address(namespace: &Namespace) -> Result<(Name, Ipv4Addr)> {
+    let given = params::ipif_name().to_bytes();
+    let Some(name) = Name::new(given) else {
+        let given = given.escape_ascii();
+        log::error!("ipif_name={given}: no such network interface, the name is too long");
+        return Err(ENODEV);
+    };
+
+    match namespace.address_of(&name) {
+        Ok(addr) => Ok((name, addr)),
+        Err(error) if error == ENODEV => {
+            log::error!("ipif_name={name}: no such network interface");
+            Err(error)
+        }
+        Err(_) => {
+            log::error!("ipif_name={name}: the interface has no IPv4 address");
+            Err(Error::from_errno(
+                -(kernel::bindings::EADDRNOTAVAIL as c_int),
+            ))
+        }
+    }
+}
+
+fn net_number() -> Result<u16> {
+    let net = params::net_number();
+
+    u16::try_from(net).map_err(|_| {
+        log::error!("net_number={net} is not in 0..65535");
+        EINVAL
+    })
+}
+
+fn online_cpus() -> Result<KVec<u32>> {
+    let mut cpus = KVec::new();
+
+    for cpu in cpu::online() {
+        mem::allocate(|| cpus.push(cpu, GFP_KERNEL))?;
+    }
+    Ok(cpus)
+}
+
+/// Shows the counters, and checks at the end that the driver has given every message back.
+struct Audit {
+    counters: Arc<Counters>,
+    _directory: debugfs::Directory<Counters>,
+}
+
+impl Audit {
+    fn new(nid: Nid) -> Result<Self> {
+        let counters = Counters {
+            nid,
+            ..Counters::default()
+        };
+        let counters = mem::allocate(|| Arc::new(counters, GFP_KERNEL))?;
+        let mut directory = debugfs::Directory::new(c"ko2iblnd-standalone", counters.clone())?;
+
+        directory.add::<Counters>();
+        Ok(Self {
+            counters,
+            _directory: directory,
+        })
+    }
+}
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        let (given, finalized) = (self.counters.given.get(), self.counters.finalized.get());
+
+        if given != finalized {
+            log::error!("BUG: the driver was given {given} messages and finalized {finalized}");
+        }
+    }
+}
