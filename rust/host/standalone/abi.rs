@@ -15,7 +15,8 @@ pub(crate) const VERSION: u32 = 1;
 
 /// The type of the ioctls.
 pub(crate) const TYPE: u32 = 0xb9;
-/// Takes a [`Plan`] and begins a run, abandoning the file's last. Sends nothing yet.
+/// Takes a [`Plan`] and begins a run, abandoning the file's last. Sends nothing yet. Fails with
+/// `ENETUNREACH` if the target is on another net.
 pub(crate) const START: u32 = 0x40;
 /// Takes milliseconds as a `u32`, and for at most so long sends what is due and times answers out.
 /// Returns 1 once the run has ended. Any number of threads may call it.

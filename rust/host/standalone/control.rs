@@ -4,6 +4,7 @@
 
 use super::{
     abi::{self, Plan},
+    dispatch::is_neighbour,
     run::Run,
     Link,
 };
@@ -12,6 +13,7 @@ use crate::os::{
     misc::{File, Ioctl},
     time::Time,
 };
+use crate::proto::nid::Nid;
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
@@ -59,6 +61,9 @@ impl Control {
             return Err(Error::from_errno(-(kernel::bindings::EPROTO as c_int)));
         }
         plan.check().map_err(|_| EINVAL)?;
+        if !is_neighbour(&self.link, Nid(plan.target)) {
+            return Err(Error::from_errno(-(kernel::bindings::ENETUNREACH as c_int)));
+        }
 
         let run = Run::new(self.link.host(), plan)?;
         *self.run.lock() = Some(Listed::new(&self.link, run)?);

@@ -98,6 +98,11 @@ impl Standalone {
     }
 }
 
+/// Whether `nid` is on the node's own net.
+pub(super) fn is_neighbour(link: &Link, nid: Nid) -> bool {
+    nid == Nid::o2ib(link.nid().net_number(), nid.addr())
+}
+
 /// Whether LNet would send such a header in such a way.
 fn is_well_formed(header: &Header, carriage: Carriage) -> bool {
     match header.command {
@@ -118,11 +123,10 @@ impl Host for Standalone {
         let header = Header::decode(raw)
             .filter(|header| is_well_formed(header, incoming.carriage()))
             .ok_or(errno::EPROTO)?;
-        let (to, own) = (header.to.nid, link.nid());
 
-        if to != own {
+        if header.to.nid != link.nid() {
             // A peer may take this node for a router, but not for another node of its net.
-            if (to.net_type(), to.net_number()) == (own.net_type(), own.net_number()) {
+            if is_neighbour(link, header.to.nid) {
                 return Err(errno::EPROTO);
             }
             link.host().counters.unmatched.count();

@@ -2,7 +2,7 @@
 
 //! The command line. The help, the man pages and the completions all come from it.
 
-use crate::{bench, ping, stats};
+use crate::{bench, doctor, generate, peers, ping, set, stats, top};
 use clap::{Parser, Subcommand};
 
 const EXIT_STATUS: &str = "Exit status: 0 if all is well; 1 if a transfer failed or was corrupt, \
@@ -28,4 +28,14 @@ pub enum Command {
     Bench(bench::Options),
     /// Show the driver's statistics
     Stats(stats::Options),
+    /// List the peers, with their traffic, stalls and latency
+    Peers(peers::Options),
+    /// Watch the peers, busiest or most stalled first
+    Top(top::Options),
+    /// Find out why traffic fails or is slow, and what to do
+    Doctor(doctor::Options),
+    /// Change parameters without a reload
+    Set(set::Options),
+    /// Print the man page or a shell's completions
+    Generate(generate::Options),
 }

@@ -6,7 +6,11 @@ use crate::nid::Nid;
 use anyhow::{anyhow, Error, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use std::{fs, io, path::Path, time::Duration};
+use std::{
+    fs, io,
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
 
 const DRIVER: &str = "/sys/kernel/debug/ko2iblnd";
 const STANDALONE: &str = "/sys/kernel/debug/ko2iblnd-standalone";
@@ -121,16 +125,24 @@ pub fn is_connected(peer: Nid) -> bool {
         .any(|conn| conn.is_about(peer) && conn.text("state") == "established")
 }
 
-/// The cause and the words of the latest close of a connection to `peer`, if that is so `recent`.
+/// How long ago a record of `closes` happened.
+pub fn age(close: &Record) -> Duration {
+    let seconds = close.text("time").parse().unwrap_or(0.0);
+    let then = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+
+    UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .saturating_sub(then)
+}
+
+/// The reason and the words of the latest close of a connection to `peer`, if that is so `recent`.
 pub fn last_close(peer: Nid, recent: Duration) -> Option<(String, String)> {
     let closes = records("closes").ok()?;
-    let close = closes
-        .iter()
-        .filter(|close| close.is_about(peer))
-        .min_by_key(|close| close.number("age_ms"))?;
+    let is_ours = |close: &&Record| close.is_about(peer) && close.text("event") == "close";
+    let close = closes.iter().rfind(is_ours)?;
 
-    (u128::from(close.number("age_ms")) <= recent.as_millis())
-        .then(|| (close.text("cause"), close.text("words")))
+    (age(close) <= recent).then(|| (close.text("reason"), close.text("detail")))
 }
 
 #[cfg(test)]
@@ -140,12 +152,11 @@ mod tests {
 
     #[test]
     fn records_parse() {
-        let record =
-            Record::parse(r#"ni=10.0.0.1@o2ib n=7 stray node=-1 why="a b=c" e= q="12" z=1"#);
+        let record = Record::parse(r#"ni=10.0.0.1@o2ib n=7 stray m=-1 why="a b=c" e= q="12""#);
 
         assert_eq!(
             json!(record),
-            json!({"ni": "10.0.0.1@o2ib", "n": 7, "node": -1, "why": "a b=c", "e": "", "q": "12", "z": 1})
+            json!({"ni": "10.0.0.1@o2ib", "n": 7, "m": -1, "why": "a b=c", "e": "", "q": "12"})
         );
         assert_eq!(
             json!(Record::parse(r#"why="cut sho"#)),

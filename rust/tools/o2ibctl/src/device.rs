@@ -2,7 +2,10 @@
 
 //! Runs of the standalone node, through its device.
 
-use crate::abi::{self, Plan, Status};
+use crate::{
+    abi::{self, Plan, Status},
+    nid::Nid,
+};
 use anyhow::{anyhow, Context, Result};
 use serde::Serialize;
 use std::{fmt, fs::File, io, os::fd::AsRawFd, time::Duration};
@@ -26,6 +29,19 @@ fn open() -> Result<File> {
     })
 }
 
+impl Plan {
+    /// One operation, whose deadline the caller keeps.
+    pub fn single(target: Nid) -> Self {
+        Self {
+            target: target.0,
+            count: 1,
+            concurrency: 1,
+            timeout_ms: u32::MAX,
+            ..Self::default()
+        }
+    }
+}
+
 impl Run {
     pub fn start(mut plan: Plan) -> Result<Self> {
         let run = Self(open()?);
@@ -36,6 +52,10 @@ impl Run {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EPROTO | libc::E2BIG)) => Err(
                 anyhow!("this o2ibctl and the loaded module are of different versions"),
             ),
+            Err(error) if error.raw_os_error() == Some(libc::ENETUNREACH) => Err(anyhow!(
+                "{} is not on this node's net, and a standalone node has no routes",
+                Nid(plan.target)
+            )),
             Err(error) => Err(error).context("the module cannot start the run"),
         }
     }

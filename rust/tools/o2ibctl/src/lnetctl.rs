@@ -70,7 +70,7 @@ pub fn ping(nid: Nid, timeout: Duration) -> Result<Result<Answer, Fault>> {
     Ok(match parse(&String::from_utf8_lossy(&yaml)) {
         Ok(peer) => Ok(Answer { peer, rtt }),
         // LNet keeps only an error number. The driver knows the cause.
-        Err(fault) => Err(match debugfs::last_close(nid, rtt) {
+        Err(fault) => Err(match debugfs::last_close(nid, began.elapsed()) {
             Some((cause, message)) => Fault {
                 cause,
                 message,

@@ -8,13 +8,20 @@ mod bench;
 mod cli;
 mod debugfs;
 mod device;
+mod doctor;
+mod generate;
 mod interrupt;
 mod lnetctl;
+mod load;
 mod nid;
 mod output;
+mod params;
+mod peers;
 mod ping;
+mod set;
 mod stats;
 mod table;
+mod top;
 mod units;
 
 use anyhow::Result;
@@ -28,6 +35,11 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         Command::Ping(options) => ping::run(&options, output),
         Command::Bench(options) => bench::run(&options, output),
         Command::Stats(options) => stats::run(&options, output),
+        Command::Peers(options) => peers::run(&options, output),
+        Command::Top(options) => top::run(&options, output),
+        Command::Doctor(options) => doctor::run(&options, output),
+        Command::Set(options) => set::run(&options, output),
+        Command::Generate(options) => generate::run(&options),
     }
 }
 

@@ -122,11 +122,7 @@ pub fn once(nid: Nid, timeout: Duration, interrupt: &Interrupt) -> Result<Result
     let deadline = Instant::now() + timeout;
     let run = Run::start(Plan {
         operation: operation::PING,
-        target: nid.0,
-        count: 1,
-        concurrency: 1,
-        timeout_ms: u32::MAX,
-        ..Plan::default()
+        ..Plan::single(nid)
     })?;
 
     while !run.drive()? {

@@ -60,6 +60,14 @@ pub fn micros(micros: f64) -> String {
     scaled(micros, 1000.0, &[" us", " ms", " s"])
 }
 
+pub fn age(age: Duration) -> String {
+    match age.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

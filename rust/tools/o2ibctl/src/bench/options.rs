@@ -57,7 +57,7 @@ pub struct Options {
     pub op: Operation,
 
     /// The bytes in each transfer, from 0 to 1M [default: 1M]
-    #[arg(short, long, value_name = "BYTES", value_parser = units::parse_size)]
+    #[arg(long, value_name = "BYTES", value_parser = units::parse_size)]
     size: Option<u32>,
 
     /// Where the transfers start in the buffers of both nodes, from 0 to 4095
@@ -69,7 +69,7 @@ pub struct Options {
     concurrency: Option<u32>,
 
     /// Do this many operations
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub count: Option<u64>,
 
     /// Begin operations for this long [default: 5]
@@ -95,7 +95,7 @@ pub struct Options {
     keep_going: bool,
 
     /// How long to wait for the opening ping, for an answer, and for the rest after an interrupt
-    #[arg(short, long, value_name = "SECONDS", default_value = "30")]
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
     #[arg(value_parser = units::parse_seconds)]
     pub timeout: Duration,
 

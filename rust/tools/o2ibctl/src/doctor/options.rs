@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks the options in modprobe.d.
+
+use super::{
+    finding::Findings,
+    modprobe::{Config, Setting},
+};
+use crate::params;
+use o2ib_proto::{
+    handshake::{MAX_DEPTH, MIN_DEPTH},
+    tunables::Credits,
+};
+
+const IB_MTUS: [i64; 6] = [0, 256, 512, 1024, 2048, 4096];
+
+/// The value as sysfs would show it, or why the module would not load with it.
+fn value_of(setting: &Setting) -> Result<String, String> {
+    let name = &setting.name;
+    let value = setting.value.as_deref().filter(|value| !value.is_empty());
+    let value = value.ok_or_else(|| format!("{name} has no value"))?;
+    let Some(range) = params::range(name) else {
+        return Ok(value.into());
+    };
+
+    match params::check_number(name, value, &range)? {
+        mtu if name == "ib_mtu" && !IB_MTUS.contains(&mtu) => {
+            Err(format!("ib_mtu={value} is none of {IB_MTUS:?}"))
+        }
+        number => Ok(number.to_string()),
+    }
+}
+
+fn check_setting(config: &Config, setting: &Setting, loaded: Option<String>, found: &mut Findings) {
+    let Setting { place, name, .. } = setting;
+
+    if !params::is_known(name) {
+        let written = setting
+            .value
+            .as_ref()
+            .map_or(name.clone(), |value| format!("{name}={value}"));
+        let cause = format!("{place}: '{written}' is no option of ko2iblnd, and is ignored");
+        let remedy =
+            params::nearest(name).map_or("remove it".into(), |near| format!("write {near}"));
+
+        return found.warning("option_unknown", cause, remedy);
+    }
+
+    let value = match value_of(setting) {
+        Ok(value) => value,
+        Err(why) => {
+            let cause = format!("{place}: {why}, so the module fails to load");
+            let remedy =
+                format!("write {name}=VALUE, with no spaces and no quotes but double ones");
+
+            return found.problem("option_invalid", cause, remedy);
+        }
+    };
+    let winner = config.get(name).unwrap_or(setting);
+    if value_of(winner).is_ok_and(|other| other != value) {
+        let cause = format!("{place}: {name}={value} is overridden at {}", winner.place);
+
+        found.warning("option_overridden", cause, "keep only one of them");
+    } else if let Some(loaded) = loaded.filter(|loaded| *loaded != value) {
+        let cause = format!("{place}: {name}={value}, but the loaded module has {loaded}");
+
+        found.warning(
+            "option_not_in_effect",
+            cause,
+            "reload the module with modprobe, or correct the file",
+        );
+    }
+}
+
+fn check_clamps(config: &Config, found: &mut Findings) {
+    let number = |name| value_of(config.get(name)?).ok()?.parse::<i32>().ok();
+    let used = Credits {
+        credits: number("credits").unwrap_or(256),
+        peer_credits: number("peer_credits").unwrap_or(8),
+        peer_credits_hiw: number("peer_credits_hiw").unwrap_or(0),
+        concurrent_sends: number("concurrent_sends").unwrap_or(0),
+    }
+    .clamped();
+    let depth = number("queue_depth")
+        .unwrap_or(0)
+        .clamp(MIN_DEPTH.into(), MAX_DEPTH.into());
+
+    // 0 asks for the default of all but the first.
+    for (name, used, takes_zero, rule) in [
+        (
+            "peer_credits",
+            used.peer_credits,
+            false,
+            "from 8 to 255, and at most credits",
+        ),
+        (
+            "peer_credits_hiw",
+            used.peer_credits_hiw,
+            true,
+            "from half of peer_credits to one below it",
+        ),
+        (
+            "concurrent_sends",
+            used.concurrent_sends,
+            true,
+            "from half of peer_credits to twice it",
+        ),
+        ("queue_depth", depth, true, "one that a connection can have"),
+    ] {
+        let given = number(name).filter(|&given| given != used && !(given == 0 && takes_zero));
+
+        if let Some((given, setting)) = given.zip(config.get(name)) {
+            let cause = format!("{}: {name}={given} is clamped to {used}", setting.place);
+
+            found.warning(
+                "option_clamped",
+                cause,
+                format!("give a value that is {rule}"),
+            );
+        }
+    }
+}
+
+/// `loaded` gives the value of a parameter in the loaded module.
+pub fn check(config: &Config, loaded: impl Fn(&str) -> Option<String>, found: &mut Findings) {
+    let before = found.0.len();
+
+    for trap in &config.traps {
+        found.warning(
+            "option_syntax",
+            format!("{}: {}", trap.place, trap.cause),
+            trap.remedy,
+        );
+    }
+    for setting in &config.settings {
+        check_setting(config, setting, loaded(&setting.name), found);
+    }
+    check_clamps(config, found);
+
+    if found.0.len() == before {
+        let show = |setting: &Setting| {
+            format!("{}={}", setting.name, value_of(setting).unwrap_or_default())
+        };
+        let settings: Vec<_> = config.settings.iter().map(show).collect();
+
+        found.ok(
+            "options",
+            match settings.is_empty() {
+                true => "modprobe.d gives ko2iblnd no options".into(),
+                false => format!("modprobe.d gives {}", settings.join(" ")),
+            },
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::modprobe::tests::config, *};
+
+    fn causes(options: &str) -> Vec<String> {
+        let loaded = |name: &str| (name == "keepalive").then(|| "100".into());
+        let mut found = Findings::default();
+
+        check(
+            &config(format!("options ko2iblnd {options}")),
+            loaded,
+            &mut found,
+        );
+        found
+            .0
+            .iter()
+            .map(|finding| format!("{} {}", finding.check, finding.cause))
+            .collect()
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        for (options, expected) in [
+            (
+                "keepalive=0x64 peer_credits_hiw=0",
+                "options modprobe.d gives keepalive=100 peer_credits_hiw=0",
+            ),
+            (
+                "peer_credits=4",
+                "option_clamped f:1: peer_credits=4 is clamped to 8",
+            ),
+            (
+                "peer_credits=64 credits=32",
+                "option_clamped f:1: peer_credits=64 is clamped to 32",
+            ),
+            (
+                "concurrent_sends=64",
+                "option_clamped f:1: concurrent_sends=64 is clamped to 16",
+            ),
+            (
+                "peer_credit=4",
+                "option_unknown f:1: 'peer_credit=4' is no option",
+            ),
+            (
+                "ntx='5'",
+                "option_invalid f:1: ntx=\\'5\\' is not a whole number",
+            ),
+            ("ntx", "option_invalid f:1: ntx has no value"),
+            ("ib_mtu=1500", "option_invalid f:1: ib_mtu=1500 is none of"),
+            ("tos=256", "option_invalid f:1: tos=256 is not in -1..255"),
+            ("ntx=1 ntx=2", "option_overridden f:1: ntx=1 is overridden"),
+            (
+                "keepalive=5",
+                "option_not_in_effect f:1: keepalive=5, but the loaded module has 100",
+            ),
+        ] {
+            let causes = causes(options);
+
+            assert!(
+                matches!(&causes[..], [cause] if cause.starts_with(expected)),
+                "{causes:?}"
+            );
+        }
+    }
+}
