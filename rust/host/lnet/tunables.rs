@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tunables of `lnetctl`, and how they combine with the module parameters.
+
+use super::ffi::{self, Key, NetTunables, NiTunables};
+use crate::{
+    lnd::Settings,
+    os::{log, params},
+    proto::tunables::Credits,
+};
+use kernel::prelude::*;
+
+/// The version of the tunables' layout that LNet's tools expect.
+const VERSION: u32 = 1;
+const MAX_CONNS_PER_PEER: u16 = 127;
+
+/// The seconds that a message may take.
+pub(super) fn timeout() -> u32 {
+    u32::try_from(params::timeout())
+        .ok()
+        .filter(|&seconds| seconds != 0)
+        .unwrap_or_else(ffi::timeout)
+}
+
+/// The module parameters, unclamped, in the widths that LNet keeps them in.
+fn from_params() -> NiTunables {
+    let Settings {
+        credits,
+        conns_per_peer,
+        ntx,
+        fmr_pool_size,
+        tos,
+        ..
+    } = Settings::from_params(0);
+
+    NiTunables {
+        version: VERSION,
+        peercredits_hiw: credits.peer_credits_hiw as u32,
+        concurrent_sends: credits.concurrent_sends as u32,
+        map_on_demand: 1,
+        fmr_pool_size: fmr_pool_size as u32,
+        fmr_flush_trigger: params::fmr_flush_trigger() as u32,
+        fmr_cache: params::fmr_cache() as u32,
+        ntx,
+        conns_per_peer,
+        timeout: timeout(),
+        tos: tos.map_or(-1, i16::from),
+    }
+}
+
+/// `net`, with the module's value wherever it asks for the default.
+fn with_params(net: NetTunables) -> NetTunables {
+    let or = |given, default| if given == -1 { default } else { given };
+
+    NetTunables {
+        peer_timeout: or(net.peer_timeout, params::peer_timeout()),
+        peer_credits: or(net.peer_credits, params::peer_credits()),
+        peer_buffer_credits: or(net.peer_buffer_credits, params::peer_buffer_credits()),
+        credits: or(net.credits, params::credits()),
+    }
+}
+
+fn credits(ni: &NiTunables, net: &NetTunables) -> Credits {
+    Credits {
+        credits: net.credits,
+        peer_credits: net.peer_credits,
+        peer_credits_hiw: signed(ni.peercredits_hiw),
+        concurrent_sends: signed(ni.concurrent_sends),
+    }
+}
+
+fn signed(value: u32) -> i32 {
+    i32::try_from(value).unwrap_or(i32::MAX)
+}
+
+fn or_default<T: Default + PartialEq>(given: T, default: T) -> T {
+    if given == T::default() {
+        default
+    } else {
+        given
+    }
+}
+
+/// Fills in `net`, and returns the tunables that a request from `lnetctl` starts with.
+pub(super) fn defaults(net: &mut NetTunables) -> NiTunables {
+    let ni = from_params();
+
+    *net = with_params(*net);
+    net.peer_credits = credits(&ni, net).clamped().peer_credits;
+    ni
+}
+
+/// The settings of an interface that is about to start.
+pub(super) struct Plan {
+    /// For the driver, which clamps them again and says so in the log.
+    pub(super) settings: Settings,
+    /// The values in effect, for LNet to show.
+    pub(super) ni: NiTunables,
+    /// The values in effect, for LNet to enforce.
+    pub(super) net: NetTunables,
+}
+
+impl Plan {
+    /// A zero in `given` takes the module's value, except in `concurrent_sends`.
+    pub(super) fn new(number: u16, given: Option<NiTunables>, net: NetTunables) -> Result<Self> {
+        let module = from_params();
+        let given = given.unwrap_or(module);
+        let mut net = with_params(net);
+        let mut ni = NiTunables {
+            peercredits_hiw: or_default(given.peercredits_hiw, module.peercredits_hiw),
+            concurrent_sends: given.concurrent_sends,
+            fmr_pool_size: or_default(given.fmr_pool_size, module.fmr_pool_size),
+            fmr_flush_trigger: or_default(given.fmr_flush_trigger, module.fmr_flush_trigger),
+            fmr_cache: or_default(given.fmr_cache, module.fmr_cache),
+            ntx: or_default(given.ntx, module.ntx),
+            conns_per_peer: or_default(given.conns_per_peer, module.conns_per_peer).max(1),
+            tos: if given.tos < 0 { module.tos } else { given.tos },
+            ..module
+        };
+
+        if ni.tos > u8::MAX.into() {
+            log::error!("tos={} is neither -1 nor in 0..255", ni.tos);
+            return Err(ERANGE);
+        }
+        let settings = Settings {
+            credits: credits(&ni, &net),
+            conns_per_peer: ni.conns_per_peer,
+            ntx: ni.ntx,
+            fmr_pool_size: signed(ni.fmr_pool_size),
+            tos: u8::try_from(ni.tos).ok(),
+            ..Settings::from_params(number)
+        };
+
+        let used = settings.credits.clamped();
+        net.peer_credits = used.peer_credits;
+        ni.peercredits_hiw = used.peer_credits_hiw as u32;
+        ni.concurrent_sends = used.concurrent_sends as u32;
+        Ok(Self { settings, ni, net })
+    }
+}
+
+/// The value that `lnetctl` shows for `key`.
+pub(super) fn show(ni: &NiTunables, key: Key, backup: bool) -> Option<i64> {
+    Some(match key {
+        Key::PeercreditsHiw => ni.peercredits_hiw.into(),
+        Key::ConcurrentSends => ni.concurrent_sends.into(),
+        Key::MapOnDemand => 1,
+        Key::FmrPoolSize => ni.fmr_pool_size.into(),
+        Key::FmrFlushTrigger => ni.fmr_flush_trigger.into(),
+        Key::FmrCache => ni.fmr_cache.into(),
+        Key::Ntx => ni.ntx.into(),
+        Key::ConnsPerPeer => ni.conns_per_peer.into(),
+        // It belongs to the module, and can't be imported.
+        Key::Timeout if backup => return None,
+        Key::Timeout => timeout().into(),
+        Key::Tos => ni.tos.into(),
+    })
+}
+
+/// Takes a value from `lnetctl`. Those that are too wide are cut, as the C driver cuts them.
+pub(super) fn store(ni: &mut NiTunables, key: Key, value: i64) -> Result {
+    match key {
+        Key::PeercreditsHiw => ni.peercredits_hiw = value as u32,
+        Key::ConcurrentSends => ni.concurrent_sends = value as u32,
+        Key::FmrPoolSize => ni.fmr_pool_size = value as u32,
+        Key::FmrFlushTrigger => ni.fmr_flush_trigger = value as u32,
+        Key::FmrCache => ni.fmr_cache = value as u32,
+        Key::Ntx => ni.ntx = value as u16,
+        Key::ConnsPerPeer => {
+            let count = u16::try_from(value)
+                .ok()
+                .filter(|&n| n <= MAX_CONNS_PER_PEER);
+            ni.conns_per_peer = count.ok_or(ERANGE)?;
+        }
+        Key::Tos => ni.tos = value as i16,
+        Key::MapOnDemand | Key::Timeout => {}
+    }
+    Ok(())
+}
