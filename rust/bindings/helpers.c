@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Callable forms of the kernel's inline functions and macros, and the input of
+ * bindgen. Rust knows o2ib_helper_NAME() as NAME(), and O2IB_CONST_NAME as NAME.
+ */
+
+#include "params.h"
+
+#include "os.c"
+#include "rdma.c"

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/debugfs.h>
+#include <linux/inetdevice.h>
+#include <linux/netdevice.h>
+#include <linux/nsproxy.h>
+#include <linux/random.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
+#include <linux/seq_file.h>
+#include <linux/workqueue.h>
+
+const unsigned int O2IB_CONST_TASK_IDLE = TASK_IDLE;
+const unsigned int O2IB_CONST_TASK_IDLE_KILLABLE = TASK_IDLE | TASK_WAKEKILL;
+
+struct workqueue_struct *o2ib_helper_alloc_workqueue(const char *name, unsigned int flags,
+						     int max_active)
+{
+	return alloc_workqueue("%s", flags, max_active, name);
+}
+
+unsigned int o2ib_helper_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void o2ib_helper_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
+void o2ib_helper_cond_resched(void)
+{
+	cond_resched();
+}
+
+bool o2ib_helper_current_is_dying(void)
+{
+	return fatal_signal_pending(current);
+}
+
+void o2ib_helper_init_wait(void *entry)
+{
+	init_wait((struct wait_queue_entry *)entry);
+}
+
+u64 o2ib_helper_get_random_u64(void)
+{
+	return get_random_u64();
+}
+
+bool o2ib_helper_cpu_online(unsigned int cpu)
+{
+	return cpu_online(cpu);
+}
+
+int o2ib_helper_cpu_to_node(unsigned int cpu)
+{
+	return cpu_to_node(cpu);
+}
+
+bool o2ib_helper_seq_has_overflowed(struct seq_file *m)
+{
+	return seq_has_overflowed(m);
+}
+
+void o2ib_helper_dev_set_drvdata(struct device *dev, void *data)
+{
+	dev_set_drvdata(dev, data);
+}
+
+void *o2ib_helper_dev_get_drvdata(const struct device *dev)
+{
+	return dev_get_drvdata(dev);
+}
+
+struct net *o2ib_helper_current_net(void)
+{
+	return current->nsproxy->net_ns;
+}
+
+struct net *o2ib_helper_get_net(struct net *net)
+{
+	return get_net(net);
+}
+
+void o2ib_helper_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+bool o2ib_helper_netif_running(const struct net_device *dev)
+{
+	return netif_running(dev);
+}
+
+bool o2ib_helper_netif_oper_up(const struct net_device *dev)
+{
+	return netif_oper_up(dev);
+}
+
+bool o2ib_helper_netif_carrier_ok(const struct net_device *dev)
+{
+	return netif_carrier_ok(dev);
+}
+
+unsigned int o2ib_helper_netdev_mtu(const struct net_device *dev)
+{
+	return READ_ONCE(dev->mtu);
+}
+
+struct in_device *o2ib_helper_in_dev_get_rcu(const struct net_device *dev)
+{
+	return __in_dev_get_rcu(dev);
+}
+
+struct in_ifaddr *o2ib_helper_in_dev_first_ifa_rcu(struct in_device *in_dev)
+{
+	return rcu_dereference(in_dev->ifa_list);
+}
+
+struct in_ifaddr *o2ib_helper_in_dev_next_ifa_rcu(struct in_ifaddr *ifa)
+{
+	return rcu_dereference(ifa->ifa_next);
+}

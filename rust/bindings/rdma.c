@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/scatterlist.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+const int O2IB_CONST_EADDRINUSE = EADDRINUSE;
+const int O2IB_CONST_EADDRNOTAVAIL = EADDRNOTAVAIL;
+const int O2IB_CONST_ECONNREFUSED = ECONNREFUSED;
+const int O2IB_CONST_ENOTCONN = ENOTCONN;
+const int O2IB_CONST_EPROTONOSUPPORT = EPROTONOSUPPORT;
+
+struct ib_pd *o2ib_helper_ib_alloc_pd(struct ib_device *dev)
+{
+	return ib_alloc_pd(dev, 0);
+}
+
+void o2ib_helper_ib_dealloc_pd(struct ib_pd *pd)
+{
+	ib_dealloc_pd(pd);
+}
+
+struct ib_cq *o2ib_helper_ib_create_cq(struct ib_device *dev, ib_comp_handler handler,
+				       void *context, const struct ib_cq_init_attr *attr)
+{
+	return ib_create_cq(dev, handler, NULL, context, attr);
+}
+
+void o2ib_helper_ib_destroy_cq(struct ib_cq *cq)
+{
+	ib_destroy_cq(cq);
+}
+
+int o2ib_helper_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, count, wc);
+}
+
+int o2ib_helper_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+
+struct ib_srq *o2ib_helper_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
+{
+	return ib_create_srq(pd, attr);
+}
+
+void o2ib_helper_ib_destroy_srq(struct ib_srq *srq)
+{
+	ib_destroy_srq(srq);
+}
+
+int o2ib_helper_ib_destroy_qp(struct ib_qp *qp)
+{
+	return ib_destroy_qp(qp);
+}
+
+int o2ib_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+			     const struct ib_send_wr **bad)
+{
+	return ib_post_send(qp, wr, bad);
+}
+
+int o2ib_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
+			     const struct ib_recv_wr **bad)
+{
+	return ib_post_recv(qp, wr, bad);
+}
+
+int o2ib_helper_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
+				 const struct ib_recv_wr **bad)
+{
+	return ib_post_srq_recv(srq, wr, bad);
+}
+
+int o2ib_helper_ib_dereg_mr(struct ib_mr *mr)
+{
+	return ib_dereg_mr(mr);
+}
+
+void o2ib_helper_ib_renew_fast_reg_key(struct ib_mr *mr)
+{
+	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
+}
+
+u64 o2ib_helper_ib_dma_map_single(struct ib_device *dev, void *cpu, size_t size,
+				  enum dma_data_direction dir)
+{
+	return ib_dma_map_single(dev, cpu, size, dir);
+}
+
+int o2ib_helper_ib_dma_mapping_error(struct ib_device *dev, u64 addr)
+{
+	return ib_dma_mapping_error(dev, addr);
+}
+
+void o2ib_helper_ib_dma_unmap_single(struct ib_device *dev, u64 addr, size_t size,
+				     enum dma_data_direction dir)
+{
+	ib_dma_unmap_single(dev, addr, size, dir);
+}
+
+void o2ib_helper_ib_dma_sync_single_for_cpu(struct ib_device *dev, u64 addr, size_t size,
+					    enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_cpu(dev, addr, size, dir);
+}
+
+void o2ib_helper_ib_dma_sync_single_for_device(struct ib_device *dev, u64 addr, size_t size,
+					       enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_device(dev, addr, size, dir);
+}
+
+int o2ib_helper_ib_dma_map_sg(struct ib_device *dev, struct scatterlist *sg, int nents,
+			      enum dma_data_direction dir)
+{
+	return ib_dma_map_sg(dev, sg, nents, dir);
+}
+
+void o2ib_helper_ib_dma_unmap_sg(struct ib_device *dev, struct scatterlist *sg, int nents,
+				 enum dma_data_direction dir)
+{
+	ib_dma_unmap_sg(dev, sg, nents, dir);
+}
+
+int o2ib_helper_ib_mtu_enum_to_int(enum ib_mtu mtu)
+{
+	return ib_mtu_enum_to_int(mtu);
+}
+
+enum ib_mtu o2ib_helper_ib_mtu_int_to_enum(int mtu)
+{
+	return ib_mtu_int_to_enum(mtu);
+}
+
+int o2ib_helper_ibdev_to_node(struct ib_device *dev)
+{
+	return ibdev_to_node(dev);
+}
+
+bool o2ib_helper_rdma_protocol_iwarp(const struct ib_device *dev, u32 port)
+{
+	return rdma_protocol_iwarp(dev, port);
+}
+
+bool o2ib_helper_rdma_protocol_roce(const struct ib_device *dev, u32 port)
+{
+	return rdma_protocol_roce(dev, port);
+}
+
+struct rdma_cm_id *o2ib_helper_rdma_create_id(struct net *net, rdma_cm_event_handler handler,
+					      void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+}
+
+int o2ib_helper_sg_alloc_table(struct sg_table *table, unsigned int nents)
+{
+	return sg_alloc_table(table, nents, GFP_KERNEL);
+}
+
+void o2ib_helper_sg_free_table(struct sg_table *table)
+{
+	sg_free_table(table);
+}
+
+struct scatterlist *o2ib_helper_sg_next(struct scatterlist *sg)
+{
+	return sg_next(sg);
+}
+
+void o2ib_helper_sg_set_buf(struct scatterlist *sg, const void *buf, unsigned int len)
+{
+	sg_set_buf(sg, buf, len);
+}
+
+void o2ib_helper_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len,
+			     unsigned int offset)
+{
+	sg_set_page(sg, page + offset / PAGE_SIZE, len, offset % PAGE_SIZE);
+}
+
+u64 o2ib_helper_sg_dma_address(struct scatterlist *sg)
+{
+	return sg_dma_address(sg);
+}
+
+unsigned int o2ib_helper_sg_dma_len(struct scatterlist *sg)
+{
+	return sg_dma_len(sg);
+}
+
+#ifdef KO2IBLND_TEST
+struct page *o2ib_helper_virt_to_page(const void *addr)
+{
+	return virt_to_page(addr);
+}
+
+void *o2ib_helper_sg_virt(struct scatterlist *sg)
+{
+	return sg_virt(sg);
+}
+
+void o2ib_helper_sg_set_dma(struct scatterlist *sg, u64 addr, unsigned int len)
+{
+	sg_dma_address(sg) = addr;
+	sg_dma_len(sg) = len;
+}
+#endif

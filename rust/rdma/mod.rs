@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe verbs and rdma_cm, for reliable connections. Nothing here knows of o2ib.
+//!
+//! Three rules make the interface safe:
+//!
+//! - Every object holds what it was made from, down to the [`Device`], whose removal waits.
+//! - A work request can only name memory that belongs to its *cookie*. The queue owns the cookie
+//!   from before the post until the device has let go, and then always hands it back.
+//! - A work request's id is a number, never a pointer. A completion that outlives its queue pair
+//!   matches nothing, so teardown never depends on a provider's flush.
+//!
+//! Creating and dropping objects may sleep, except for dropping a buffer. Posting and polling
+//! never do.
+
+mod buffer;
+mod cm;
+mod context;
+mod cq;
+mod device;
+mod list;
+mod mr;
+mod qp;
+mod recv;
+mod region;
+mod requests;
+#[cfg(ko2iblnd_test)]
+pub(crate) mod selftest;
+mod send;
+
+pub(crate) use buffer::{RecvBuffer, SendBuffer};
+pub(crate) use cm::{
+    Adoption, ConnParams, ConnectRequest, Event, EventHandler, Id, Listener, Rejection,
+    RequestHandler,
+};
+pub(crate) use cq::{Batch, Completion, Cq, CqHandler, WcError};
+pub(crate) use device::{Capabilities, Client, Device, Pd, Watch, Watcher};
+#[cfg(ko2iblnd_lnet)]
+pub(crate) use list::Mapper;
+pub(crate) use qp::{QpEvent, QpHandler, QpSpec, QueuePair, Receives};
+pub(crate) use recv::{Srq, SrqHandler};
+pub(crate) use region::{Memory, Region, Source};
+pub(crate) use requests::{Remote, Requests};
+pub(crate) use send::Fate;

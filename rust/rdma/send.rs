@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send queues, which own the cookie of every work request until the device has let go of it.
+
+use super::{
+    cq::{Completion, WcError},
+    mr::Liveness,
+    requests::{Chain, Requests},
+};
+use crate::os::mem;
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::prelude::*;
+
+/// What became of a cookie's requests.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    /// They succeeded.
+    Done,
+    /// One completed with this error.
+    Failed(WcError),
+    /// The device never got any of them.
+    Refused(Error),
+    /// The queue pair was destroyed before all had completed.
+    Abandoned,
+}
+
+/// A cookie, and the numbers of its requests.
+///
+/// # Invariants
+///
+/// `invalidates` points to something that `cookie` owns on the heap.
+struct Entry<S> {
+    cookie: S,
+    first: u64,
+    count: u32,
+    error: Option<WcError>,
+    invalidates: Option<NonNull<Liveness>>,
+}
+
+impl<S> Entry<S> {
+    fn end(&self) -> u64 {
+        self.first + u64::from(self.count)
+    }
+}
+
+/// The state of a send queue.
+pub(super) struct Ring<S> {
+    chain: Chain,
+    /// A ring of `len` entries from `head`.
+    entries: KVVec<Option<Entry<S>>>,
+    head: usize,
+    len: usize,
+    /// The requests before this one are known to have succeeded.
+    proven: u64,
+    broken: bool,
+}
+
+// SAFETY: The only pointers are into the cookies, and move with them.
+unsafe impl<S: Send> Send for Ring<S> {}
+
+impl<S> Ring<S> {
+    pub(super) fn new(chain: Chain) -> Result<Self> {
+        Ok(Self {
+            entries: mem::filled(chain.shape.depth.max(1) as usize, || None)?,
+            chain,
+            head: 0,
+            len: 0,
+            proven: 0,
+            broken: false,
+        })
+    }
+
+    fn slot(&mut self, offset: usize) -> Option<&mut Option<Entry<S>>> {
+        let index = (self.head + offset).checked_rem(self.entries.len())?;
+
+        self.entries.get_mut(index)
+    }
+
+    fn collect(&mut self) -> Option<(S, Fate)> {
+        let last = self.len.checked_sub(1)?;
+        let (retired, posted) = (self.chain.retired, self.chain.posted);
+
+        if let Some(error) = self.chain.failure {
+            if let Some(entry) = self.slot(last)?.take_if(|entry| entry.first >= posted) {
+                self.len = last;
+                return Some((entry.cookie, Fate::Refused(error)));
+            }
+        }
+
+        let entry = self.slot(0)?.take_if(|entry| entry.end() <= retired)?;
+        self.head = (self.head + 1).checked_rem(self.entries.len())?;
+        self.len = last;
+        if let Some(key) = entry.invalidates.filter(|_| entry.end() <= self.proven) {
+            // SAFETY: By the invariant of `Entry`, which still holds the cookie.
+            unsafe { key.as_ref() }.set(false);
+        }
+        Some((entry.cookie, entry.error.map_or(Fate::Done, Fate::Failed)))
+    }
+
+    /// Hands back every cookie. Only for when the queue pair has been destroyed.
+    pub(super) fn abandon(mut self, mut each: impl FnMut(S, Fate)) {
+        self.chain.fail(EPIPE);
+        while let Some((cookie, fate)) = self.collect() {
+            each(cookie, fate);
+        }
+        for offset in 0..self.len {
+            if let Some(entry) = self.slot(offset).and_then(Option::take) {
+                each(
+                    entry.cookie,
+                    entry.error.map_or(Fate::Abandoned, Fate::Failed),
+                );
+            }
+        }
+    }
+}
+
+/// The send queue of a queue pair, for cookies `S`.
+///
+/// Requests complete in order, so a completion also retires the unsignalled requests before it. A
+/// cookie may have several requests, such as writes and the send that follows them. Any of them may
+/// complete with an error, and each leads to that cookie, which comes back once, after the last.
+pub(crate) struct SendQueue<'q, S>(pub(super) &'q mut Ring<S>);
+
+impl<S> SendQueue<'_, S> {
+    /// How many requests it holds when full.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.0.chain.shape.depth.saturating_sub(1)
+    }
+
+    /// How many more requests fit.
+    pub(crate) fn room(&self) -> u32 {
+        self.0.chain.room()
+    }
+
+    /// How many entries a write gathers at most.
+    pub(crate) fn max_sges(&self) -> u32 {
+        self.0.chain.shape.sges
+    }
+
+    /// How many doorbells have been rung, and how many requests they posted.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        (self.0.chain.doorbells, self.0.chain.posted)
+    }
+
+    /// How much memory it takes, besides the device's queue.
+    pub(crate) fn footprint(&self) -> usize {
+        size_of_val(&*self.0.entries) + self.0.chain.footprint()
+    }
+
+    /// Whether every request is known to have completed.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.chain.retired == self.0.chain.built
+    }
+
+    /// The cookies that it holds.
+    pub(crate) fn cookies(&self) -> impl Iterator<Item = &S> {
+        self.0.entries.iter().flatten().map(|entry| &entry.cookie)
+    }
+
+    /// Takes `cookie`, and stages the requests that `build` makes of it for the next
+    /// [`ring`](Self::ring). The cookie comes straight back only if there is no [room](Self::room).
+    ///
+    /// If `build` fails or adds nothing, the queue takes no more requests and `ring` says why.
+    pub(crate) fn stage(
+        &mut self,
+        mut cookie: S,
+        build: impl for<'q, 'a> FnOnce(&'a mut S, &mut Requests<'q, 'a>) -> Result,
+    ) -> Result<(), S> {
+        // Room for a request is not room for an entry while finished ones are uncollected.
+        if self.room() == 0 || self.0.len == self.0.entries.len() {
+            return Err(cookie);
+        }
+
+        let first = self.0.chain.built;
+        let mut requests = Requests {
+            chain: &mut self.0.chain,
+            invalidates: None,
+            _invariant: PhantomData,
+        };
+        let result = build(&mut cookie, &mut requests);
+        let invalidates = requests.invalidates;
+        let count = self.0.chain.built.saturating_sub(first) as u32;
+        let whole = result.and((count > 0).then_some(()).ok_or(EINVAL));
+
+        // INVARIANT: `Requests` took the pointer from a borrow of the cookie that lasted until now.
+        let entry = Entry {
+            cookie,
+            first,
+            // A cookie that lacks some of its requests never counts as done.
+            count: match whole.map_err(|error| self.0.chain.fail(error)) {
+                Ok(()) if self.0.chain.failure.is_none() => count,
+                _ => u32::MAX,
+            },
+            error: None,
+            invalidates,
+        };
+        if let Some(slot) = self.0.slot(self.0.len) {
+            *slot = Some(entry);
+            self.0.len += 1;
+        }
+        Ok(())
+    }
+
+    /// Has the last staged request complete even if it succeeds. Slots come free only so.
+    pub(crate) fn signal(&mut self) {
+        self.0.chain.signal();
+    }
+
+    /// Posts the staged requests with one doorbell.
+    ///
+    /// After an error the queue takes no more. [`collect`](Self::collect) then hands back the
+    /// cookies that the device never saw; the others may stay until the queue pair is destroyed.
+    pub(crate) fn ring(&mut self) -> Result {
+        self.0.chain.ring()?;
+        self.0.chain.failure.map_or(Ok(()), Err)
+    }
+
+    /// On a queue pair in the error state, posts a request that completes after all that is in the
+    /// completion queue now. The queue is not [idle](Self::is_idle) until it has.
+    pub(crate) fn mark(&mut self) -> Result {
+        // It would take the number of a request that was never posted, and retire that one's cookie.
+        self.0
+            .chain
+            .failure
+            .map_or_else(|| self.0.chain.mark(), Err)
+    }
+
+    /// Takes note of `completion`, unless it is of another queue.
+    pub(crate) fn complete(&mut self, completion: Completion<'_>) {
+        let Some(id) = completion.own_id(self.0.chain.tag) else {
+            return;
+        };
+        let retired = self.0.chain.retired;
+        let number = retired + u64::from(id.wrapping_sub(retired as u32));
+        if number >= self.0.chain.posted {
+            return;
+        }
+
+        self.0.chain.retired = number + 1;
+        match completion.status() {
+            Ok(()) if !self.0.broken => self.0.proven = number + 1,
+            Ok(()) => {}
+            Err(error) => {
+                self.0.broken = true;
+                let owner = (0..self.0.len).find(|&offset| {
+                    matches!(self.0.slot(offset), Some(Some(entry)) if number < entry.end())
+                });
+                if let Some(Some(entry)) = owner.and_then(|offset| self.0.slot(offset)) {
+                    entry.error = entry.error.or((entry.first <= number).then_some(error));
+                }
+            }
+        }
+    }
+
+    /// Hands back a cookie that the device has finished with, or never got.
+    pub(crate) fn collect(&mut self) -> Option<(S, Fate)> {
+        self.0.collect()
+    }
+}
