@@ -62,6 +62,8 @@ pub struct Flow {
     held: u16,
     /// The peer's credits that await a PUT_DONE.
     accepted: u16,
+    /// The peer's PUT_REQs and GET_REQs whose answers have not completed.
+    unanswered: u16,
     sends: u16,
     noops: u8,
     noop_wanted: bool,
@@ -83,7 +85,8 @@ impl Flow {
     pub fn new(version: Version, depth: u16, high_water: u16, max_sends: u16) -> Self {
         let (high_water, max_sends) = match version {
             Version::V1 => (u16::MAX, max_sends.clamp(4, 16)),
-            Version::V2 => (high_water, max_sends.max(1)),
+            // Below half the depth, more NOOPs could be under way than the peer has buffers for.
+            Version::V2 => (high_water.max(depth.div_ceil(2)), max_sends.max(1)),
         };
 
         Self {
@@ -96,6 +99,7 @@ impl Flow {
             owed: 0,
             held: 0,
             accepted: 0,
+            unanswered: 0,
             sends: 0,
             noops: 0,
             noop_wanted: false,
@@ -131,7 +135,11 @@ impl Flow {
     pub fn is_starved(&self) -> bool {
         // Version 1 keeps its last credit for a NOOP that returns credits. Otherwise two nodes
         // could each spend all they have, and each wait for the other.
-        self.credits <= u16::from(self.version == Version::V1)
+        self.credits <= self.noop_cost()
+    }
+
+    fn noop_cost(&self) -> u16 {
+        u16::from(self.version == Version::V1)
     }
 
     /// Takes room for the answer to a PUT_REQ or GET_REQ, if there is any.
@@ -162,9 +170,10 @@ impl Flow {
 
     fn noop_is_due(&self) -> bool {
         // The host may hold requests for any time. If it holds so many that the mark is out of
-        // reach, the peer must still get the rest. A version 1 NOOP would provoke one in return.
-        let rest_is_owed =
-            self.version == Version::V2 && self.owed > 0 && self.owed + self.held >= self.depth;
+        // reach, the peer must still get the rest. A NOOP that returned no more than it cost
+        // could provoke one in return, without end.
+        let cost = self.noop_cost();
+        let rest_is_owed = self.owed > cost && self.owed + self.held + cost >= self.depth;
 
         self.noop_wanted || self.owed >= self.high_water || rest_is_owed
     }
@@ -196,8 +205,12 @@ impl Flow {
     /// The send of a message of type `kind` has completed.
     pub fn sent(&mut self, kind: Kind) {
         self.sends = self.sends.saturating_sub(1);
-        if kind == Kind::Noop {
-            self.noops = self.noops.saturating_sub(1);
+        match kind {
+            Kind::Noop => self.noops = self.noops.saturating_sub(1),
+            Kind::PutAck | Kind::PutNak | Kind::GetDone => {
+                self.unanswered = self.unanswered.saturating_sub(1);
+            }
+            _ => {}
         }
     }
 
@@ -215,6 +228,15 @@ impl Flow {
         };
         if spent_credit && self.held() + self.owed >= self.depth {
             return Err(Violation::Overdraft);
+        }
+
+        // Each answer returns the credits of all that wait behind it, so credits alone would let
+        // the queue of answers grow without bound. The peer may have seen any that is posted.
+        if matches!(kind, Kind::PutReq | Kind::GetReq) {
+            if self.unanswered >= self.depth.saturating_add(self.sends) {
+                return Err(Violation::Overdraft);
+            }
+            self.unanswered += 1;
         }
 
         self.credits = total;

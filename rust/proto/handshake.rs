@@ -18,6 +18,8 @@ pub const MIN_DEPTH: u16 = 3;
 pub const MAX_DEPTH: u16 = 255;
 /// The largest depth of version 1.
 pub const V1_DEPTH: u16 = 8;
+/// The fragment limit of a node that knows only version 1, which cannot negotiate it.
+pub const V1_FRAGS: u16 = 256;
 /// The smallest fragment limit: a sink that bounces its ends takes two.
 pub const MIN_FRAGS: u16 = 2;
 /// The first port that any user may bind.

@@ -159,11 +159,13 @@ pub enum Cause {
     Rejected(Rejection),
     /// The peer's CONNACK is unacceptable.
     BadAck(Refusal),
+    /// It makes way for one with another depth.
+    Renewed,
 }
 
 impl Cause {
     /// A word for each kind of cause, for statistics.
-    pub const NAMES: [&'static str; 21] = [
+    pub const NAMES: [&'static str; 22] = [
         "shutdown",
         "requested",
         "peer_deleted",
@@ -185,6 +187,7 @@ impl Cause {
         "no_listener",
         "rejected",
         "bad_ack",
+        "renewed",
     ];
 
     /// This cause's place in [`Self::NAMES`].
@@ -211,6 +214,7 @@ impl Cause {
             Self::Rejected(Rejection::NoListener) => 18,
             Self::Rejected(_) => 19,
             Self::BadAck(_) => 20,
+            Self::Renewed => 21,
         }
     }
 
@@ -221,7 +225,10 @@ impl Cause {
 
     /// Whether it was somebody's decision on this node.
     fn is_deliberate(&self) -> bool {
-        matches!(self, Self::Shutdown | Self::Requested | Self::PeerDeleted)
+        matches!(
+            self,
+            Self::Shutdown | Self::Requested | Self::PeerDeleted | Self::Renewed
+        )
     }
 
     /// Whether something went wrong, so that the host hears of it when no connection is left.
@@ -265,7 +272,9 @@ impl Cause {
             Self::Rejected(_) => (errno::ECONNREFUSED, Health::RemoteDropped),
             Self::Shutdown => (errno::ESHUTDOWN, Health::LocalError),
             Self::PeerDeleted => (errno::EIO, Health::LocalError),
-            Self::Requested | Self::Stale => (errno::ECONNABORTED, Health::LocalAborted),
+            Self::Requested | Self::Stale | Self::Renewed => {
+                (errno::ECONNABORTED, Health::LocalAborted)
+            }
             Self::BadAck(_) | Self::Protocol(_) => (errno::ECONNABORTED, Health::LocalError),
             Self::Unreachable | Self::DeviceGone => (errno::ENETDOWN, Health::LocalDropped),
             Self::ConnectError => (errno::ENOTCONN, Health::LocalDropped),
@@ -284,6 +293,7 @@ impl fmt::Display for Cause {
             Self::Requested => "an administrator closed it",
             Self::PeerDeleted => "an administrator deleted the peer",
             Self::PeerClosed => "the peer closed it",
+            Self::Renewed => "it was renewed, for another depth",
             Self::Stale => "the peer has restarted",
             Self::QueueError => "its queue pair broke",
             Self::DeviceGone => "the RDMA device is gone",

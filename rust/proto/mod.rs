@@ -6,8 +6,9 @@
 //! files for the host tests, so they may name only `core` and each other (through `super`).
 
 #![forbid(unsafe_code)]
-// The items are public for the host build, where this module is a crate's interface.
-#![allow(unreachable_pub)]
+// The items are public for the host build, where this module is a crate's interface, and no one
+// build of the kernel module uses them all.
+#![allow(dead_code, unreachable_pub)]
 
 pub mod checksum;
 pub mod cm;
@@ -21,7 +22,9 @@ pub mod lnet;
 pub mod nid;
 pub mod peer;
 pub mod reject;
+pub mod renewal;
 pub mod stock;
 pub mod transfer;
 pub mod tunables;
+pub mod turn;
 pub mod wire;

@@ -37,12 +37,13 @@ impl Nid {
     /// Whether this node wins a connection race against `other`.
     ///
     /// Lustre up to 2.15 orders racers by NID, and later releases by a hash of it that depends on
-    /// the host's byte order. The wire doesn't say which the peer uses. A win under both orders
+    /// the host's byte order. The wire doesn't say which the peer uses. A win under all three
     /// never has two nodes reject each other; the worst case is two valid connections.
     pub fn beats(self, other: Self) -> bool {
-        let hash = |nid: Self| (nid.0 >> 32) as u32 ^ (nid.0 as u32).swap_bytes();
+        let big = |nid: Self| (nid.0 >> 32) as u32 ^ nid.0 as u32;
+        let little = |nid: Self| (nid.0 >> 32) as u32 ^ (nid.0 as u32).swap_bytes();
 
-        self > other && hash(self) > hash(other)
+        self > other && big(self) > big(other) && little(self) > little(other)
     }
 }
 

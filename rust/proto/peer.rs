@@ -3,7 +3,7 @@
 //! What a node remembers of a peer while connecting to it: stamps, limits, races and retries.
 
 use super::{
-    handshake::{Local, Refusal, Terms, MIN_DEPTH, MIN_FRAGS},
+    handshake::{Local, Refusal, Terms, MIN_DEPTH, MIN_FRAGS, V1_FRAGS},
     nid::Nid,
     reject::{Reject, Why},
     wire::{Endpoint, Version, MAX_FRAGS},
@@ -156,7 +156,10 @@ impl Record {
                 stamp: self.stamp,
             },
             depth: local.depth_for(version).min(self.depth),
-            frags: self.frags,
+            frags: match version {
+                Version::V1 => self.frags.min(V1_FRAGS),
+                Version::V2 => self.frags,
+            },
         })
     }
 
@@ -165,7 +168,9 @@ impl Record {
     ///
     /// After [`Refusal::PeerRestarted`] the caller closes the peer's connections.
     pub fn admit(&mut self, local: Nid, terms: &Terms, genuine: bool) -> Result<(), Refusal> {
-        if self.version.is_none() {
+        // A version 1 reject has no stamp. If not knowing one counted as a restart, two racing
+        // nodes could refuse each other for ever.
+        if self.stamp == 0 && self.connected == 0 && self.accepting == 0 {
             self.adopt(terms);
         } else if !self.matches(terms) {
             if !genuine {

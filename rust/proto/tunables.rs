@@ -59,9 +59,9 @@ impl Credits {
     }
 
     fn scale(&self, value: i32, depth: u16) -> u16 {
-        let scaled = i64::from(value) * i64::from(depth) / i64::from(self.depth());
+        let scaled = (i64::from(value) * i64::from(depth)).checked_div(self.depth().into());
 
-        scaled.clamp(1, u16::MAX.into()) as u16
+        scaled.unwrap_or(1).clamp(1, u16::MAX.into()) as u16
     }
 }
 

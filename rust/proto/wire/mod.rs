@@ -154,6 +154,19 @@ impl Notice {
     pub const MAGIC: u32 = 0x6f32_7273;
     /// The sender's keys may be invalidated by the DONE that ends their transfer.
     pub const REMOTE_INVALIDATE: Self = Self(1 << 0);
+    /// The sender understands the three flags below.
+    pub const RENEWS: Self = Self(1 << 1);
+    /// The sender puts new messages on other connections, and asks the receiver to.
+    pub const DRAINING: Self = Self(1 << 2);
+    /// All that the sender started on this connection has finished.
+    pub const DRAINED: Self = Self(1 << 3);
+    /// The sender has seen the receiver's `DRAINED` too, and loses nothing if it now closes.
+    pub const FINISHED: Self = Self(1 << 4);
+
+    /// These flags and `flags`.
+    pub fn with(self, flags: Self) -> Self {
+        Self(self.0 | flags.0)
+    }
 
     /// Whether every flag of `flags` is set.
     pub fn contains(self, flags: Self) -> bool {

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lustre's network layer (LNet) over InfiniBand, RoCE and iWARP.
+//!
+//! [`proto`] is the o2ib protocol, [`lnd`] the driver that runs it over [`rdma`] and [`os`], and
+//! [`host`] what the driver moves messages for. `Documentation/architecture.md` shows how they fit.
+
+// A panic in the kernel is a crash.
+#![warn(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+mod bindings;
+mod host;
+mod lnd;
+mod os;
+mod proto;
+mod rdma;
+
+use kernel::prelude::*;
+
+module! {
+    type: Ko2iblnd,
+    name: "ko2iblnd",
+    description: "LNet over InfiniBand, RoCE and iWARP, in Rust",
+    license: "GPL",
+}
+
+struct Ko2iblnd {
+    _node: host::Node,
+}
+
+impl kernel::Module for Ko2iblnd {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        Ok(Self {
+            _node: host::Node::start(module)?,
+        })
+    }
+}

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The data path of a connection. Every method runs under the connection's spinlock.
+
+use super::{
+    super::{
+        fifo::{Boxed, Fifo, Node},
+        incoming::Rx,
+        lane::Seat,
+        partition::Site,
+        stats::Traffic,
+        tx::{Step, Tx},
+        Host,
+    },
+    Conn,
+};
+use crate::{
+    os::{mem, task, time::Time},
+    proto::{
+        credits::{Flow, Release, MAX_NOOPS},
+        errno,
+        exchange::{self, Exchanges, Slot},
+        handshake::Terms,
+        health::{Cause, Stage, Violation},
+        renewal::Notices,
+        wire::{self, Envelope, Kind, Notice},
+    },
+    rdma::{Fate, Id, QpSpec, QueuePair, Receives, WcError},
+};
+use kernel::{prelude::*, sync::Arc};
+
+type Table<H> = Exchanges<KVVec<Slot<Boxed<Tx<H>>, Boxed<Rx<H>>>>>;
+
+/// A channel's levels at one moment.
+#[derive(Clone, Copy, Default)]
+pub(in super::super) struct Gauges {
+    pub(in super::super) credits: u16,
+    pub(in super::super) reserved: u16,
+    pub(in super::super) owed: u16,
+    pub(in super::super) held: u16,
+    pub(in super::super) queued: usize,
+    pub(in super::super) sending: u16,
+    pub(in super::super) awaiting: u16,
+    pub(in super::super) send_slots: u32,
+    pub(in super::super) send_slots_free: u32,
+    pub(in super::super) mtu: u32,
+    pub(in super::super) cpu: Option<u32>,
+    pub(in super::super) extended: bool,
+    pub(in super::super) stalled_ms: u64,
+    pub(in super::super) memory: usize,
+}
+
+pub(super) struct Channel<H: Host> {
+    pub(super) qp: QueuePair<Boxed<Tx<H>>, Boxed<Rx<H>>>,
+    pub(super) seat: Seat<H>,
+    /// How many buffers its own receive queue has; 0 if it shares one.
+    pub(super) own_receives: u32,
+    pub(super) is_iwarp: bool,
+    pub(super) mtu: u32,
+    pub(super) depth: u16,
+    pub(super) envelope: Envelope,
+    pub(super) flow: Flow,
+    pub(super) notices: Notices,
+    pub(super) exchanges: Table<H>,
+
+    /// Sinks whose keys are to be killed.
+    pub(super) invalidations: Fifo<Tx<H>>,
+    /// Messages that need no credit.
+    pub(super) answers: Fifo<Tx<H>>,
+    /// PUT_REQs and GET_REQs that have no room for their answer yet.
+    pub(super) unreserved: Fifo<Tx<H>>,
+    /// Messages that need a credit.
+    pub(super) requests: Fifo<Tx<H>>,
+    /// The connection's own reserve for NOOPs, so that no pool can hold credits back.
+    pub(super) noops: Fifo<Tx<H>>,
+    /// Messages that are over, for the caller to finish once it has unlocked.
+    pub(super) over: Fifo<Tx<H>>,
+    /// Buffers on their way back to its own receive queue.
+    pub(super) reposts: Fifo<Rx<H>>,
+    /// What arrived before the handshake was seen to end.
+    pub(super) early: Fifo<Rx<H>>,
+
+    /// Until when it posts nothing, unless a message arrives. On iWARP the side that connects has
+    /// to send first.
+    pub(super) mute: Option<Time>,
+    /// Whether it is being renewed, and takes no new messages.
+    pub(super) retired: bool,
+    pub(super) last_sent: Time,
+    pub(super) last_heard: Option<Time>,
+    pub(super) stalled_since: Option<Time>,
+    pub(super) counters: Traffic,
+}
+
+impl<H: Host> Channel<H> {
+    /// Creates the queue pair of `id` for a connection with up to `terms`. The caller posts its
+    /// receives, once its completions can find it.
+    pub(super) fn new(
+        conn: &Arc<Conn<H>>,
+        id: &Id,
+        adapter: &super::super::adapter::Adapter,
+        terms: &Terms,
+    ) -> Result<Self> {
+        let interface = conn.interface();
+        let sends = adapter.send_depth(interface.settings().credits.max_sends(terms.depth));
+        let own_receives = adapter.own_receives(terms);
+        let seat = conn.partition.seat(sends + own_receives)?;
+        let queues = seat.queues()?;
+
+        let slots = mem::filled(exchange::slots(terms.depth), Slot::default)?;
+        let noops = fill(MAX_NOOPS.into(), || Self::noop(&queues.site))?;
+        let reposts = fill(own_receives, || Rx::new(&queues.site))?;
+        let qp = adapter.with_inline(|inline| {
+            let spec = QpSpec {
+                pd: &adapter.pd,
+                cq: &queues.cq,
+                sends,
+                sges: adapter.send_sges(),
+                inline,
+                receives: queues
+                    .srq
+                    .clone()
+                    .map_or(Receives::Own(own_receives), Receives::Shared),
+            };
+            QueuePair::new(id, spec, conn.clone())
+        })?;
+
+        Ok(Self {
+            qp,
+            seat,
+            own_receives,
+            is_iwarp: adapter.is_iwarp,
+            mtu: 0,
+            depth: terms.depth,
+            envelope: terms.envelope(interface.endpoint),
+            flow: Flow::new(terms.version, 0, 0, 0),
+            notices: Notices::default(),
+            exchanges: Exchanges::new(slots, task::random()),
+            invalidations: Fifo::default(),
+            answers: Fifo::default(),
+            unreserved: Fifo::default(),
+            requests: Fifo::default(),
+            noops,
+            over: Fifo::default(),
+            reposts,
+            early: Fifo::default(),
+            mute: None,
+            retired: false,
+            last_sent: Time::now(),
+            last_heard: None,
+            stalled_since: None,
+            counters: Traffic::default(),
+        })
+    }
+
+    fn noop(site: &Site) -> Result<Boxed<Tx<H>>> {
+        let mut tx = Node::boxed(Tx::new(site, wire::NOOP_SIZE)?)?;
+
+        tx.step = Step::Noop;
+        Ok(tx)
+    }
+
+    pub(super) fn enqueue(&mut self, tx: Boxed<Tx<H>>) -> Result<(), Cause> {
+        match tx.step {
+            Step::Immediate(_) => self.requests.push(tx),
+            Step::PutReq(_) | Step::GetReq(_) => self.unreserved.push(tx),
+            Step::Invalidate => self.invalidations.push(tx),
+            _ => self.answers.push(tx),
+        }
+
+        // One for each request that the peer has room to have answered, and each PUT of ours.
+        match self.answers.len() > 2 * usize::from(self.depth) {
+            true => Err(Cause::Protocol(Violation::Overdraft)),
+            false => Ok(()),
+        }
+    }
+
+    /// Takes back a buffer, which is posted again before any message that its credit is in.
+    pub(super) fn release(&mut self, rx: Boxed<Rx<H>>, release: Release) {
+        self.flow.release(release);
+        self.recycle(rx);
+    }
+
+    pub(super) fn recycle(&mut self, rx: Boxed<Rx<H>>) {
+        match self.own_receives {
+            0 => self.seat.recycle(rx),
+            _ => self.reposts.push(rx),
+        }
+    }
+
+    /// What a failed completion says about the connection.
+    pub(super) fn blame(&self, error: WcError) -> Cause {
+        match (error.is_flush(), self.is_iwarp) {
+            (false, _) => Cause::Completion(error.text()),
+            // iWARP flushes when the peer closes, before the CM says so.
+            (true, true) => Cause::PeerClosed,
+            (true, false) => Cause::QueueError,
+        }
+    }
+
+    /// Handles the messages that the send queue has finished with. `cause` is why the connection
+    /// is closing, if it is.
+    pub(super) fn collect(&mut self, cause: Option<Cause>) -> Result<(), Cause> {
+        let mut result = Ok(());
+
+        while let Some((tx, fate)) = self.qp.sends().collect() {
+            let (blamed, stage) = match fate {
+                Fate::Done => {
+                    result = result.and(self.sent(tx));
+                    continue;
+                }
+                Fate::Failed(error) => (self.blame(error), Stage::Flushed),
+                Fate::Refused(error) => (
+                    Cause::Local("posting a send", error.to_errno()),
+                    Stage::Sending,
+                ),
+                Fate::Abandoned => (Cause::QueueError, Stage::Sending),
+            };
+
+            result = result.and(Err(blamed));
+            self.abort(tx, cause.or(result.err()).unwrap_or(blamed), stage);
+        }
+        result
+    }
+
+    /// The requests of `tx` have succeeded.
+    fn sent(&mut self, mut tx: Boxed<Tx<H>>) -> Result<(), Cause> {
+        let posted = tx.posted.take();
+
+        if let Some((kind, _)) = posted {
+            self.flow.sent(kind);
+        }
+        match (posted, &tx.step) {
+            (Some((Kind::Noop, _)), _) => self.noops.push(tx),
+            (Some((_, Some(cookie))), _) => return self.request_sent(cookie, tx),
+            // Only a part of its writes fitted.
+            (None, Step::End(..)) => self.answers.push_front(tx),
+            _ => self.conclude(tx),
+        }
+        Ok(())
+    }
+
+    /// Ends `tx`, which had reached `stage` when the connection failed.
+    pub(super) fn abort(&mut self, mut tx: Boxed<Tx<H>>, cause: Cause, stage: Stage) {
+        if tx.abort(cause, stage) {
+            self.conclude(tx);
+        }
+    }
+
+    /// Ends `tx` with its verdict.
+    pub(super) fn conclude(&mut self, tx: Boxed<Tx<H>>) {
+        tx.count_in(&mut self.counters);
+        self.over.push(tx);
+    }
+
+    pub(super) fn post_receives(&mut self) -> Result<(), Cause> {
+        if self.reposts.is_empty() {
+            return Ok(());
+        }
+
+        let posted = self.qp.post_receives(self.reposts.take_all());
+        posted.map_err(|error| Cause::Local("posting a receive", error.to_errno()))
+    }
+
+    /// Whether the send queue has completed all that it was given.
+    pub(super) fn is_flushed(&mut self) -> bool {
+        self.qp.sends().is_idle()
+    }
+
+    /// The messages that have not been posted.
+    pub(super) fn queued(&self) -> [&Fifo<Tx<H>>; 4] {
+        [
+            &self.invalidations,
+            &self.answers,
+            &self.unreserved,
+            &self.requests,
+        ]
+    }
+
+    /// Whether no message of either side is in it.
+    pub(super) fn is_quiet(&mut self) -> bool {
+        self.queued().iter().all(|queue| queue.is_empty())
+            && self.exchanges.count() == 0
+            && self.flow.held() == 0
+            && self.is_flushed()
+    }
+
+    /// Its counters, with the stall under way.
+    pub(super) fn traffic(&mut self, now: Time) -> Traffic {
+        let (doorbells, work_requests) = self.qp.sends().totals();
+        let stalled = self
+            .stalled_since
+            .map_or(0, |since| now.nanos_since(since) / 1000);
+
+        Traffic {
+            doorbells,
+            work_requests,
+            stalled_us: self.counters.stalled_us + stalled,
+            ..self.counters
+        }
+    }
+
+    pub(super) fn gauges(&mut self, now: Time) -> Gauges {
+        let sends = self.qp.sends();
+        let (send_slots, send_slots_free, queue_bytes) =
+            (sends.capacity(), sends.room(), sends.footprint());
+        let memory = size_of::<Conn<H>>()
+            + queue_bytes
+            + exchange::slots(self.depth) * size_of::<Slot<usize, usize>>()
+            + usize::from(MAX_NOOPS) * (size_of::<Tx<H>>() + wire::NOOP_SIZE)
+            + self.own_receives as usize * (size_of::<Rx<H>>() + wire::MAX_MESSAGE);
+
+        Gauges {
+            credits: self.flow.credits(),
+            reserved: self.flow.reserved(),
+            owed: self.flow.owed(),
+            held: self.flow.held(),
+            queued: self.queued().iter().map(|queue| queue.len()).sum(),
+            sending: self.flow.sends(),
+            awaiting: self.exchanges.count(),
+            send_slots,
+            send_slots_free,
+            mtu: self.mtu,
+            cpu: self.seat.cpu(),
+            extended: self.notices.peer_says(Notice::REMOTE_INVALIDATE),
+            stalled_ms: self
+                .stalled_since
+                .map_or(0, |since| now.millis_since(since)),
+            memory,
+        }
+    }
+}
+
+/// The cause for a state that the driver's own bookkeeping rules out.
+pub(super) const INCONSISTENT: Cause = Cause::Local("tracking a message", errno::EPROTO);
+
+fn fill<T>(count: u32, make: impl Fn() -> Result<Boxed<T>>) -> Result<Fifo<T>> {
+    let mut fifo = Fifo::default();
+
+    for _ in 0..count {
+        fifo.push(make()?);
+    }
+    Ok(fifo)
+}

@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The handshake, from either side. [`proto::cm`](crate::proto::cm) says what each event means.
+
+use super::{
+    super::{adapter::Adapter, Host},
+    channel::Channel,
+    Conn, Control, Reply,
+};
+use crate::{
+    os::{params, task, time::Time},
+    proto::{
+        cm::{Action, Event, State as Phase},
+        credits::Flow,
+        errno,
+        handshake::{Terms, UNPRIVILEGED_PORT},
+        health::Cause,
+        peer::{Rejection, Role},
+        reject::Reject,
+        tunables::Deadlines,
+        wire::Version,
+    },
+    rdma::{self, ConnParams, EventHandler, Id, QpEvent, QpHandler},
+};
+use core::net::SocketAddrV4;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Full, Release},
+        Arc,
+    },
+};
+
+/// RNR retries without end, 0.64 ms apart: a shared receive queue is oversubscribed, and running
+/// dry must only slow a peer down.
+const RNR_FOR_EVER: u8 = 7;
+const RNR_TIMER: u8 = 12;
+/// How long the accepting side of an iWARP connection waits for the other to send first.
+const IWARP_MUTE_MS: u64 = 1000;
+/// How many of the highest privileged ports iWARP connections are spread over.
+const IWARP_PORTS: u64 = 360;
+
+/// Names the step that an error is from.
+fn during(step: &'static str) -> impl Fn(Error) -> Cause {
+    move |error| Cause::Local(step, error.to_errno())
+}
+
+impl<H: Host> EventHandler for Conn<H> {
+    fn cm_event(this: &Arc<Self>, event: rdma::Event<'_>) {
+        let event = match event {
+            rdma::Event::AddrResolved => Event::AddrResolved,
+            rdma::Event::AddrError => Event::AddrError,
+            rdma::Event::RouteResolved => Event::RouteResolved,
+            rdma::Event::RouteError => Event::RouteError,
+            #[cfg(ko2iblnd_test)]
+            rdma::Event::Established(_)
+                if this.role == Role::Passive && params::take_lose_established() =>
+            {
+                return
+            }
+            rdma::Event::Established(data) => {
+                let mut state = this.state.lock();
+
+                state.reply = Some(Reply::Ack(
+                    state.terms.check_ack(this.interface().endpoint, data),
+                ));
+                Event::Established
+            }
+            rdma::Event::Rejected(how) => {
+                this.state
+                    .lock()
+                    .reply
+                    .get_or_insert(Reply::Rejected(read_rejection(how)));
+                Event::Rejected
+            }
+            rdma::Event::Unreachable => Event::Unreachable,
+            rdma::Event::ConnectError => Event::ConnectError,
+            rdma::Event::Disconnected => Event::Disconnected,
+            rdma::Event::DeviceRemoval => Event::DeviceRemoval,
+            rdma::Event::AddrChange | rdma::Event::Other => Event::Other,
+        };
+
+        this.signal(event);
+    }
+}
+
+fn read_rejection(how: rdma::Rejection<'_>) -> Rejection {
+    match how {
+        rdma::Rejection::Consumer(status, data) => {
+            Reject::parse(data).map_or(Rejection::Other(status), Rejection::Peer)
+        }
+        rdma::Rejection::StaleConnection => Rejection::StaleConnection,
+        rdma::Rejection::NoListener => Rejection::NoListener,
+        rdma::Rejection::Other(status) => Rejection::Other(status),
+    }
+}
+
+impl<H: Host> QpHandler for Conn<H> {
+    fn qp_event(this: &Arc<Self>, event: QpEvent) {
+        match event {
+            QpEvent::Traffic => this.signal(Event::Traffic),
+            QpEvent::Error => this.signal(Event::QueueError),
+            QpEvent::LastReceive => {
+                this.last_receive.store(true, Release);
+                this.wake();
+            }
+        }
+    }
+}
+
+impl<H: Host> Conn<H> {
+    /// Takes the first step if it is due, and handles the pending events.
+    pub(super) fn advance(self: &Arc<Self>, control: &mut Control) -> Result<(), Cause> {
+        let Some(adapter) = control.tenure.as_ref().map(|tenure| tenure.adapter.clone()) else {
+            return Ok(());
+        };
+
+        if !core::mem::replace(&mut control.launched, true) && !self.is_closing() {
+            match self.role {
+                Role::Active => self.resolve(control, &adapter)?,
+                Role::Passive => self.accept(control, &adapter)?,
+            }
+        }
+
+        let mut pending = self.events.xchg(0, Full);
+        if Time::now() >= control.deadline {
+            pending |= Event::Deadline.bit();
+        }
+        for event in Event::ALL
+            .into_iter()
+            .filter(|event| pending & event.bit() != 0)
+        {
+            let action = self.state.lock().phase.on(event);
+
+            self.act(control, &adapter, action)?;
+        }
+        Ok(())
+    }
+
+    fn act(
+        self: &Arc<Self>,
+        control: &mut Control,
+        adapter: &Adapter,
+        action: Action,
+    ) -> Result<(), Cause> {
+        let (terms, reply) = {
+            let state = self.state.lock();
+            (state.terms, state.reply)
+        };
+
+        match (action, reply) {
+            (Action::Ignore, _) => Ok(()),
+            (Action::Close(cause), _) => Err(cause),
+            (Action::ResolveRoute, _) => {
+                self.enter(Phase::ResolvingRoute);
+                let started = control
+                    .id()?
+                    .resolve_route(self.interface().settings().tos, Deadlines::RESOLVE);
+                started.map_err(during("resolving the route"))
+            }
+            (Action::Connect, _) => self.connect(control, adapter),
+            (Action::CheckAck, Some(Reply::Ack(granted))) => {
+                self.establish(control, granted.map_err(Cause::BadAck)?)
+            }
+            (Action::ReadReject, Some(Reply::Rejected(rejection))) => {
+                Err(Cause::Rejected(rejection))
+            }
+            (Action::CheckAck | Action::ReadReject, _) => Err(Cause::ConnectError),
+            (Action::Establish, _) => self.establish(control, terms),
+            (Action::NotifyAndEstablish, _) => {
+                // It fails if the CM has just seen the last packet after all, and always on iWARP.
+                let _ = control.id()?.notify_traffic();
+                self.establish(control, terms)
+            }
+        }
+    }
+
+    /// Moves on to `phase`, unless the connection is closing.
+    fn enter(&self, phase: Phase) {
+        let mut state = self.state.lock();
+
+        state.phase = state.phase.max(phase);
+    }
+
+    fn resolve(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
+        let port = &self.interface().port;
+        let id = Id::new(&port.namespace, self.clone()).map_err(during("creating a CM id"))?;
+        let id = control.id.insert(id);
+
+        bind(id, port.local, adapter.is_iwarp).map_err(during("binding to the local address"))?;
+        if !id
+            .device(&port.services.client)
+            .is_ok_and(|(device, _)| device == *adapter.device())
+        {
+            port.suspect();
+            return Err(Cause::DeviceGone);
+        }
+
+        let remote = SocketAddrV4::new(self.peer.nid.addr(), port.local.port());
+        id.resolve_addr(remote, Deadlines::RESOLVE)
+            .map_err(during("resolving the address"))
+    }
+
+    /// Creates the queues, and posts the receives. Returns the terms to put to the peer.
+    fn open(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<Terms, Cause> {
+        let (id, terms) = (control.id()?, self.state.lock().terms);
+        let mtu = u16::try_from(params::ib_mtu()).ok().filter(|&mtu| mtu != 0);
+        let mtu = id.path_mtu(mtu).map_err(during("setting the MTU"))?;
+
+        if adapter.shares_receives() {
+            id.set_rnr_timer(RNR_TIMER)
+                .map_err(during("setting the RNR timer"))?;
+        }
+        let mut channel =
+            Channel::new(self, id, adapter, &terms).map_err(during("creating the queues"))?;
+        channel.mtu = mtu;
+        channel
+            .seat
+            .occupy(channel.qp.key(), self)
+            .map_err(during("joining a poller"))?;
+        self.state.lock().channel.insert(channel).post_receives()?;
+
+        control.deadline = Time::now().after(self.interface().deadlines().handshake);
+        Ok(terms)
+    }
+
+    fn connect(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
+        let request = self
+            .open(control, adapter)?
+            .request(self.interface().endpoint, params::cksum() != 0);
+
+        self.enter(Phase::Connecting);
+        control.announced = true;
+        control
+            .id()?
+            .connect(&conn_params(adapter, &request))
+            .map_err(|error| match error.to_errno() {
+                // siw makes its TCP connection within the call.
+                errno::ECONNREFUSED => Cause::Rejected(Rejection::NoListener),
+                errno::EHOSTUNREACH | errno::ETIMEDOUT => Cause::NoAddress,
+                _ if Id::is_port_taken(error) => Cause::Rejected(Rejection::StaleConnection),
+                _ => during("connecting")(error),
+            })
+    }
+
+    fn accept(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
+        let ack = self
+            .open(control, adapter)?
+            .ack(self.interface().endpoint, params::cksum() != 0);
+
+        control
+            .id()?
+            .accept(&conn_params(adapter, &ack))
+            .map_err(during("accepting"))?;
+        control.announced = true;
+        Ok(())
+    }
+
+    fn establish(self: &Arc<Self>, control: &mut Control, terms: Terms) -> Result<(), Cause> {
+        let (interface, now) = (self.interface(), Time::now());
+        let credits = interface.settings().credits;
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let (Some(channel), None) = (&mut state.channel, state.cause) else {
+            return Ok(());
+        };
+
+        channel.depth = terms.depth;
+        channel.envelope = terms.envelope(interface.endpoint);
+        channel.flow = Flow::new(
+            terms.version,
+            terms.depth,
+            credits.high_water(terms.depth),
+            credits.max_sends(terms.depth),
+        );
+        channel.last_heard = Some(now);
+        match self.role {
+            Role::Active if terms.version == Version::V2 => channel.notices.greet(),
+            Role::Passive if channel.is_iwarp => channel.mute = Some(now.after(IWARP_MUTE_MS)),
+            _ => {}
+        }
+        let early = channel.early.take_all();
+        (state.phase, state.terms) = (Phase::Established, terms);
+        state.turn.hold();
+        drop(guard);
+
+        control.handshake = None;
+        self.peer.established(self, terms);
+        early.for_each(|rx| self.receive(rx, Ok(())));
+        self.release_turn();
+        Ok(())
+    }
+}
+
+impl Control {
+    fn id(&self) -> Result<&Id, Cause> {
+        self.id.as_ref().ok_or(Cause::ConnectError)
+    }
+}
+
+fn conn_params<'a>(adapter: &Adapter, private_data: &'a [u8]) -> ConnParams<'a> {
+    let three_bits = |count: i32| count.clamp(0, 7) as u8;
+
+    ConnParams {
+        private_data,
+        retry_count: three_bits(params::retry_count()),
+        rnr_retry_count: match adapter.shares_receives() {
+            true => RNR_FOR_EVER,
+            false => three_bits(params::rnr_retry_count()),
+        },
+        atomics: 0,
+    }
+}
+
+/// Binds `id` to the address of `local`, at a privileged port if the parameter asks for one.
+fn bind(id: &Id, mut local: SocketAddrV4, is_iwarp: bool) -> Result {
+    if params::use_privileged_port() == 0 {
+        local.set_port(0);
+        return id.bind(local, false);
+    }
+
+    // TCP tells two connections to one peer apart only by this port.
+    let skipped = (u64::from(is_iwarp) * task::random() % IWARP_PORTS) as u16;
+    let mut result = Err(EBUSY);
+
+    for port in (1..UNPRIVILEGED_PORT - skipped).rev() {
+        local.set_port(port);
+        result = id.bind(local, true);
+        if !result.is_err_and(Id::is_port_taken) {
+            break;
+        }
+    }
+    result
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The end of a connection.
+//!
+//! It disconnects, and gives the queue pair a moment to flush, so that each send is judged by its
+//! own completion. Whether or not that comes, it then destroys the queue pair, which takes every
+//! cookie back. No step waits for the peer.
+
+use super::{
+    super::{fifo::Fifo, stats::Traffic, tx::Tx, Host},
+    channel::Channel,
+    Conn, Control,
+};
+use crate::{
+    os::{log, time::Time},
+    proto::{
+        cm::State as Phase,
+        codec::Order,
+        handshake::Refusal,
+        health::{Cause, Stage},
+        peer::Role,
+        reject::Reject,
+    },
+    rdma::Fate,
+};
+use kernel::sync::{
+    atomic::{Acquire, Relaxed},
+    Arc,
+};
+
+/// How long a flush may take.
+const GRACE_MS: u64 = 2000;
+
+/// How far teardown has come.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Progress {
+    Open,
+    /// The queue pair is in the error state.
+    Disconnected,
+    /// The marker is posted, which completes after all else.
+    Marked,
+}
+
+impl<H: Host> Conn<H> {
+    /// Takes teardown as far as it goes now. Returns when to go on, unless it is complete.
+    pub(super) fn tear_down(self: &Arc<Self>, control: &mut Control, cause: Cause) -> Option<Time> {
+        control.tenure.as_ref()?;
+        if control.progress == Progress::Open {
+            self.disconnect(control, cause);
+        }
+        if control.announced && Time::now() < control.deadline && !self.has_flushed(control) {
+            return Some(control.deadline);
+        }
+
+        self.dismantle(control, cause);
+        None
+    }
+
+    fn disconnect(self: &Arc<Self>, control: &mut Control, cause: Cause) {
+        let state = self.state.lock();
+        let (terms, last_heard) = (
+            state.terms,
+            state
+                .channel
+                .as_ref()
+                .and_then(|channel| channel.last_heard),
+        );
+        drop(state);
+        self.closing.store(true, Relaxed);
+
+        // If any of these fails, destroying the id and the queue pair has the same effect.
+        match &control.id {
+            Some(id) if control.announced => _ = (id.disconnect(), id.flush()),
+            Some(id) if self.role == Role::Passive => {
+                let local = self.interface().local();
+                let reject = Reject {
+                    version: terms.version,
+                    ..Refusal::NoResources.reject(None, Some(&local))
+                };
+                _ = id.reject(&reject.encode(Order::NATIVE));
+            }
+            _ => {}
+        }
+        (control.progress, control.handshake) = (Progress::Disconnected, None);
+        control.deadline = Time::now().after(GRACE_MS);
+
+        self.interface().history.closed(self.peer.nid, cause);
+        let retried = self.peer.closing(self, &terms, cause, last_heard);
+        if cause.is_error() && !retried {
+            self.interface().port.suspect();
+            log_close(self, cause, last_heard.is_some());
+        }
+        self.partition.purge();
+    }
+
+    /// Whether every completion of the queue pair has been handled.
+    fn has_flushed(&self, control: &mut Control) -> bool {
+        let mut state = self.state.lock();
+        let Some(channel) = &mut state.channel else {
+            return true;
+        };
+
+        if control.progress == Progress::Disconnected {
+            // Until that event it may take more shared buffers, which would be lost with it.
+            if channel.own_receives == 0 && !self.last_receive.load(Acquire) {
+                return false;
+            }
+            // Without the marker it is only the sends that are waited for.
+            let _ = channel.qp.sends().mark();
+            control.progress = Progress::Marked;
+        }
+        channel.is_flushed()
+    }
+
+    fn dismantle(self: &Arc<Self>, control: &mut Control, cause: Cause) {
+        let mut past = self.interface().past_traffic.lock();
+        let channel = self.state.lock().channel.take();
+        let channel = channel.map(|mut channel| {
+            past.add(&channel.traffic(Time::now()));
+            channel
+        });
+        drop(past);
+
+        let mut last = Traffic::default();
+        let remains = channel
+            .map(|channel| channel.destroy(cause))
+            .unwrap_or_default();
+        control.id = None;
+        remains.items().for_each(|tx| tx.count_in(&mut last));
+        self.interface().past_traffic.lock().add(&last);
+        remains.for_each(|tx| self.finish(tx));
+
+        self.state.lock().phase = Phase::Closed;
+        self.peer.closed(self);
+        control.tenure = None;
+    }
+}
+
+fn log_close<H: Host>(conn: &Conn<H>, cause: Cause, was_established: bool) {
+    let peer = conn.peer.nid;
+
+    // Each kind of line has its own limit, so that a flood of one doesn't hide the others.
+    match (cause, was_established, conn.role) {
+        (Cause::Protocol(_), ..) => log::problem!("closing the connection to {peer}: {cause}"),
+        (_, true, _) => log::problem!("lost a connection to {peer}: {cause}"),
+        (_, false, Role::Active) => log::problem!("cannot connect to {peer}: {cause}"),
+        (_, false, Role::Passive) => log::problem!("cannot accept {peer}: {cause}"),
+    }
+}
+
+impl<H: Host> Channel<H> {
+    /// Destroys the queue pair. Returns the messages that were left, each with its verdict.
+    fn destroy(self, cause: Cause) -> Fifo<Tx<H>> {
+        let mut remains = Fifo::default();
+        let mut abort = |mut tx: super::Boxed<Tx<H>>, stage| {
+            if tx.abort(cause, stage) {
+                remains.push(tx);
+            }
+        };
+
+        self.seat.vacate(self.qp.key());
+        self.qp.destroy(|tx, fate| match fate {
+            Fate::Failed(_) => abort(tx, Stage::Flushed),
+            Fate::Done | Fate::Refused(_) | Fate::Abandoned => abort(tx, Stage::Sending),
+        });
+        self.exchanges.abandon(|tx| abort(tx, Stage::Answer));
+        for queue in [
+            self.invalidations,
+            self.answers,
+            self.requests,
+            self.unreserved,
+        ] {
+            queue.for_each(|tx| abort(tx, Stage::Queued));
+        }
+        remains
+    }
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queues of boxed values, which never allocate.
+//!
+//! Unlike the items of a `kernel::list::List`, these have one owner and so can be changed freely.
+
+use crate::os::mem;
+use core::{
+    iter,
+    ops::{Deref, DerefMut},
+};
+use kernel::prelude::*;
+
+/// A value with room for a link.
+pub(crate) struct Node<T> {
+    next: Option<Boxed<T>>,
+    value: T,
+}
+
+/// What a [`Fifo`] holds.
+pub(super) type Boxed<T> = KBox<Node<T>>;
+
+impl<T> Node<T> {
+    /// Boxes `value`, or gives it back.
+    #[cfg_attr(ko2iblnd_test, track_caller)]
+    pub(super) fn try_box(value: T) -> Result<Boxed<T>, T> {
+        match mem::allocate(|| KBox::new_uninit(GFP_KERNEL)) {
+            Ok(room) => Ok(room.write(Self { next: None, value })),
+            Err(_) => Err(value),
+        }
+    }
+
+    /// Boxes `value`, or drops it.
+    #[cfg_attr(ko2iblnd_test, track_caller)]
+    pub(super) fn boxed(value: T) -> Result<Boxed<T>> {
+        Self::try_box(value).map_err(|_| ENOMEM)
+    }
+
+    pub(super) fn unbox(node: Boxed<T>) -> T {
+        KBox::into_inner(node).value
+    }
+}
+
+impl<T> Deref for Node<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Node<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+/// A first-in, first-out queue made of two stacks. As an iterator it yields its front.
+pub(super) struct Fifo<T> {
+    /// The oldest items, oldest on top.
+    front: Option<Boxed<T>>,
+    /// The newest items, newest on top.
+    back: Option<Boxed<T>>,
+    len: usize,
+}
+
+fn push<T>(stack: &mut Option<Boxed<T>>, mut node: Boxed<T>) {
+    node.next = stack.take();
+    *stack = Some(node);
+}
+
+fn pop<T>(stack: &mut Option<Boxed<T>>) -> Option<Boxed<T>> {
+    let mut node = stack.take()?;
+
+    *stack = node.next.take();
+    Some(node)
+}
+
+impl<T> Fifo<T> {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(super) fn push(&mut self, node: Boxed<T>) {
+        push(&mut self.back, node);
+        self.len += 1;
+    }
+
+    pub(super) fn push_front(&mut self, node: Boxed<T>) {
+        push(&mut self.front, node);
+        self.len += 1;
+    }
+
+    pub(super) fn front(&mut self) -> Option<&T> {
+        if self.front.is_none() {
+            while let Some(node) = pop(&mut self.back) {
+                push(&mut self.front, node);
+            }
+        }
+        self.front.as_ref().map(|node| &node.value)
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Boxed<T>> {
+        self.front()?;
+        self.len -= 1;
+        pop(&mut self.front)
+    }
+
+    /// Its items, in no particular order.
+    pub(super) fn items(&self) -> impl Iterator<Item = &T> {
+        [&self.front, &self.back]
+            .into_iter()
+            .flat_map(|top| iter::successors(top.as_ref(), |node| node.next.as_ref()))
+            .map(|node| &node.value)
+    }
+
+    /// Takes all its items.
+    pub(super) fn take_all(&mut self) -> Self {
+        core::mem::take(self)
+    }
+
+    /// Takes the items that `chosen` holds for.
+    pub(super) fn take_if(&mut self, chosen: impl Fn(&T) -> bool) -> Self {
+        let mut taken = Self::default();
+
+        for node in self.take_all() {
+            match chosen(&node) {
+                true => taken.push(node),
+                false => self.push(node),
+            }
+        }
+        taken
+    }
+}
+
+impl<T> Default for Fifo<T> {
+    fn default() -> Self {
+        Self {
+            front: None,
+            back: None,
+            len: 0,
+        }
+    }
+}
+
+impl<T> Iterator for Fifo<T> {
+    type Item = Boxed<T>;
+
+    fn next(&mut self) -> Option<Boxed<T>> {
+        self.pop()
+    }
+}
+
+impl<T> Drop for Fifo<T> {
+    fn drop(&mut self) {
+        // One at a time: dropping a whole stack would recurse.
+        while self.pop().is_some() {}
+    }
+}

@@ -1,0 +1,469 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A lane: a completion queue that some connections share, the work item that polls it, and on
+//! InfiniBand and RoCE the receive queue that they share.
+//!
+//! This is the one path of all completions. A work item never runs twice at once and runs again if
+//! woken meanwhile, so the queue has one consumer and no wake-up is lost.
+
+use super::{
+    conn::Conn,
+    driver::Services,
+    fifo::{Boxed, Fifo},
+    incoming::Rx,
+    partition::Site,
+    Host,
+};
+use crate::{
+    os::{
+        log,
+        mem::{self, NoIo},
+        work::{self, Task, WorkQueue},
+    },
+    rdma::{Batch, Completion, Cq, CqHandler, Srq, SrqHandler},
+};
+use kernel::{
+    impl_has_work, new_mutex, new_spinlock, new_work,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        Arc, Mutex, SpinLock,
+    },
+    workqueue::{Work, WorkItem},
+};
+
+const CQ_ENTRIES: u32 = 8191;
+/// The completions of one poll, and so of one doorbell per connection.
+const BATCH: usize = 64;
+/// How many polls the work item makes before it lets others have the CPU.
+const BUDGET: usize = 4;
+/// The fewest and the most buffers that a shared receive queue is filled to.
+const SRQ_FLOOR: u32 = 64;
+const SRQ_DEPTH: u32 = 1023;
+
+/// What a lane's queue pairs are made with.
+pub(super) struct Queues<H: Host> {
+    pub(super) cq: Arc<Cq>,
+    pub(super) srq: Option<Arc<Srq<Boxed<Rx<H>>>>>,
+    pub(super) site: Site,
+}
+
+impl<H: Host> Clone for Queues<H> {
+    fn clone(&self) -> Self {
+        Self {
+            cq: self.cq.clone(),
+            srq: self.srq.clone(),
+            site: self.site.clone(),
+        }
+    }
+}
+
+/// A lane at one moment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Summary {
+    pub(super) conns: u32,
+    /// The entries of the completion queue that connections may have, and those that they have.
+    pub(super) capacity: u32,
+    pub(super) taken: u32,
+    /// The buffers that the shared receive queue is kept at, or 0 if there is none.
+    pub(super) srq_level: u32,
+    pub(super) srq_low: u64,
+    pub(super) wakeups: u64,
+    pub(super) polls: u64,
+    pub(super) completions: u64,
+}
+
+struct Roster<H: Host> {
+    /// `None` once the lane has stopped.
+    queues: Option<Queues<H>>,
+    /// By the key of their queue pairs.
+    members: RBTree<usize, Arc<Conn<H>>>,
+    /// Taken entries of destroyed queue pairs, whose completions may not all have been polled.
+    draining: u32,
+    /// Buffers on their way back to the shared receive queue.
+    spares: Fifo<Rx<H>>,
+    /// Whether the shared receive queue is short because memory was.
+    starved: bool,
+    /// The completions at the last trim.
+    seen: u64,
+    summary: Summary,
+}
+
+impl<H: Host> Unpin for Roster<H> {}
+
+/// What only the work item uses.
+struct Poller<H: Host> {
+    queues: Queues<H>,
+    batch: Batch,
+    /// The connections whose turn is held for this batch, by the key of their queue pairs.
+    touched: KVec<(usize, Arc<Conn<H>>)>,
+}
+
+impl<H: Host> Unpin for Poller<H> {}
+
+#[pin_data]
+pub(super) struct Lane<H: Host> {
+    services: Services,
+    pub(super) cpu: Option<u32>,
+    srq_depth: u32,
+    low: Atomic<bool>,
+    #[pin]
+    poller: Mutex<Option<Poller<H>>>,
+    #[pin]
+    roster: SpinLock<Roster<H>>,
+    #[pin]
+    work: Work<Self>,
+}
+
+impl_has_work! {
+    impl{H: Host} HasWork<Self> for Lane<H> { self.work }
+}
+
+/// Room in a lane for the whole flush of one queue pair. It must outlive that.
+pub(super) struct Seat<H: Host> {
+    lane: Arc<Lane<H>>,
+    entries: u32,
+}
+
+impl<H: Host> Seat<H> {
+    pub(super) fn queues(&self) -> Result<Queues<H>> {
+        self.lane.roster.lock().queues.clone().ok_or(ENODEV)
+    }
+
+    pub(super) fn cpu(&self) -> Option<u32> {
+        self.lane.cpu
+    }
+
+    /// Has the completions of the queue pair `key` go to `conn`.
+    pub(super) fn occupy(&self, key: usize, conn: &Arc<Conn<H>>) -> Result {
+        let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
+
+        self.lane
+            .roster
+            .lock()
+            .members
+            .insert(node.into_node(key, conn.clone()));
+        Ok(())
+    }
+
+    /// Undoes [`Self::occupy`]. Comes before the queue pair is destroyed and its key reused.
+    pub(super) fn vacate(&self, key: usize) {
+        let _member = self.lane.roster.lock().members.remove_node(&key);
+    }
+
+    /// Gives a buffer back to the shared receive queue.
+    pub(super) fn recycle(&self, rx: Boxed<Rx<H>>) {
+        self.lane.recycle(rx);
+    }
+}
+
+impl<H: Host> Drop for Seat<H> {
+    fn drop(&mut self) {
+        let mut roster = self.lane.roster.lock();
+
+        roster.draining += self.entries;
+        roster.summary.conns -= 1;
+        drop(roster);
+        work::wake(&self.lane);
+    }
+}
+
+impl<H: Host> Lane<H> {
+    /// A lane that polls on `cpu`. Its queues hold it until it is [stopped](Self::stop).
+    pub(super) fn start(services: &Services, site: &Site, cpu: Option<u32>) -> Result<Arc<Self>> {
+        let adapter = &site.adapter;
+        let entries = CQ_ENTRIES.min(adapter.can.cq_entries);
+        let srq_depth = SRQ_DEPTH.min(adapter.can.srq_depth).min(entries / 2)
+            * u32::from(adapter.shares_receives());
+        let summary = Summary {
+            capacity: entries - srq_depth,
+            srq_level: SRQ_FLOOR.min(srq_depth),
+            ..Summary::default()
+        };
+        let lane = mem::arc(pin_init!(Self {
+            services: services.clone(),
+            cpu,
+            srq_depth,
+            low: Atomic::new(false),
+            poller <- new_mutex!(None),
+            roster <- new_spinlock!(Roster {
+                queues: None,
+                members: RBTree::new(),
+                draining: 0,
+                spares: Fifo::default(),
+                starved: false,
+                seen: 0,
+                summary,
+            }),
+            work <- new_work!("Lane::work"),
+        }))?;
+
+        let queues = Queues {
+            cq: Cq::new(adapter.device(), entries, cpu.unwrap_or(0), lane.clone())?,
+            srq: (srq_depth > 0)
+                .then(|| Srq::new(&adapter.pd, srq_depth, lane.clone()))
+                .transpose()?,
+            site: site.clone(),
+        };
+        let poller = Poller {
+            queues: queues.clone(),
+            batch: Batch::new(BATCH)?,
+            touched: mem::allocate(|| KVec::with_capacity(BATCH, GFP_KERNEL))?,
+        };
+
+        lane.refill(&queues)?;
+        lane.watch_level(&queues);
+        lane.roster.lock().queues = Some(queues);
+        *lane.poller.lock() = Some(poller);
+        // Its first run arms the completion queue.
+        work::wake(&lane);
+        Ok(lane)
+    }
+
+    /// Waits for the poller, and destroys the queues. No seat may be left.
+    pub(super) fn stop(&self) {
+        let poller = self.poller.lock().take();
+        let mut roster = self.roster.lock();
+        let rest = (roster.queues.take(), roster.spares.take_all());
+
+        drop(roster);
+        drop((poller, rest));
+    }
+
+    pub(super) fn load(&self) -> u32 {
+        self.summary().taken
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        self.roster.lock().summary
+    }
+
+    /// Takes `entries` of the completion queue, if that many are left.
+    pub(super) fn seat(self: &Arc<Self>, entries: u32) -> Option<Seat<H>> {
+        let summary = &mut self.roster.lock().summary;
+
+        summary.taken = summary
+            .taken
+            .checked_add(entries)
+            .filter(|&taken| taken <= summary.capacity)?;
+        summary.conns += 1;
+        Some(Seat {
+            lane: self.clone(),
+            entries,
+        })
+    }
+
+    /// Called every second. An empty receive queue brings no completion that would refill it.
+    pub(super) fn tick(self: &Arc<Self>) {
+        if self.roster.lock().starved {
+            work::wake(self);
+        }
+    }
+
+    /// Shrinks if it was idle since the last call. Returns false if it has stopped, being unused.
+    pub(super) fn trim(self: &Arc<Self>) -> bool {
+        let mut roster = self.roster.lock();
+        let Summary {
+            conns,
+            completions,
+            srq_level,
+            ..
+        } = roster.summary;
+        let busy =
+            completions - core::mem::replace(&mut roster.seen, completions) > srq_level.into();
+
+        if !busy {
+            // The surplus goes as messages use it up.
+            roster.summary.srq_level = SRQ_FLOOR.min(self.srq_depth);
+        }
+        let queues = roster
+            .queues
+            .clone()
+            .filter(|_| roster.summary.srq_level != srq_level);
+        drop(roster);
+
+        if let Some(queues) = queues {
+            self.watch_level(&queues);
+        }
+        if conns == 0 && !busy {
+            self.stop();
+        }
+        conns > 0 || busy
+    }
+
+    fn recycle(&self, rx: Boxed<Rx<H>>) {
+        let mut roster = self.roster.lock();
+
+        // What the host held for long has been replaced, and would only pile up here.
+        if roster.queues.is_some() && roster.spares.len() < BATCH {
+            roster.spares.push_front(rx);
+        }
+    }
+
+    /// Fills the shared receive queue to its level. Buffers that the host holds are replaced, so
+    /// that no peer can starve the others.
+    fn refill(&self, queues: &Queues<H>) -> Result {
+        let Some(srq) = &queues.srq else {
+            return Ok(());
+        };
+        let posted = srq.count();
+        let mut roster = self.roster.lock();
+        let missing = (roster.summary.srq_level as usize).saturating_sub(posted);
+        let mut buffers = Fifo::default();
+
+        roster
+            .spares
+            .by_ref()
+            .take(missing)
+            .for_each(|rx| buffers.push(rx));
+        drop(roster);
+
+        let made = (buffers.len()..missing)
+            .try_for_each(|_| Rx::new(&queues.site).map(|rx| buffers.push(rx)));
+        srq.post(buffers).and(made)
+    }
+
+    /// Asks for notice when the shared receive queue runs low, unless it can't be raised anyway.
+    fn watch_level(&self, queues: &Queues<H>) {
+        let level = self.summary().srq_level;
+
+        if let Some(srq) = queues.srq.as_ref().filter(|_| level < self.srq_depth) {
+            // Without the notice it stays at this level, and RNR retries cover the bursts.
+            let _ = srq.arm(level / 4);
+        }
+    }
+
+    fn replenish(&self, queues: &Queues<H>) -> Result {
+        let low = self.low.load(Relaxed) && self.low.xchg(false, Full);
+
+        if low {
+            let summary = &mut self.roster.lock().summary;
+
+            summary.srq_level = (summary.srq_level * 2).min(self.srq_depth);
+            summary.srq_low += 1;
+        }
+        let result = self.refill(queues);
+        if low {
+            self.watch_level(queues);
+        }
+        result
+    }
+
+    /// Finds the connection of `completion`, and holds its turn until the end of the batch.
+    fn touch<'a>(
+        &self,
+        touched: &'a mut KVec<(usize, Arc<Conn<H>>)>,
+        completion: &Completion<'_>,
+    ) -> Option<&'a Arc<Conn<H>>> {
+        let key = completion.queue_pair();
+
+        if let Some(index) = touched.iter().rposition(|(known, _)| *known == key) {
+            return touched.get(index).map(|(_, conn)| conn);
+        }
+
+        let conn = self.roster.lock().members.get(&key)?.clone();
+        // There is room: a batch has no more connections than completions.
+        touched.push_within_capacity((key, conn)).ok()?;
+        touched
+            .last()
+            .map(|(_, conn)| conn)
+            .inspect(|conn| conn.hold_turn())
+    }
+
+    /// Handles one batch of completions. Returns whether the queue was emptied.
+    fn poll(
+        &self,
+        Poller {
+            queues,
+            batch,
+            touched,
+        }: &mut Poller<H>,
+        woken: bool,
+    ) -> bool {
+        let draining = self.roster.lock().draining;
+        let completions = queues.cq.poll(batch);
+        let count = completions.len();
+
+        for completion in completions {
+            let conn = self.touch(touched, &completion);
+
+            match (
+                queues.srq.as_ref().filter(|_| completion.is_receive()),
+                conn,
+            ) {
+                (Some(srq), conn) => {
+                    let status = completion.status();
+                    match (srq.complete(completion), conn) {
+                        (Some(rx), Some(conn)) => conn.receive(rx, status),
+                        (Some(rx), None) => self.recycle(rx),
+                        (None, _) => {}
+                    }
+                }
+                (None, Some(conn)) => conn.complete(completion),
+                (None, None) => {}
+            }
+        }
+
+        // The buffers go back before the credits that promise them.
+        let refilled = self.replenish(queues);
+        if let Err(error) = refilled {
+            log::problem!("refilling a shared receive queue failed with {error:?}");
+        }
+        touched
+            .drain_all()
+            .for_each(|(_, conn)| conn.release_turn());
+
+        let mut roster = self.roster.lock();
+        roster.starved = refilled.is_err();
+        roster.summary.wakeups += u64::from(woken);
+        roster.summary.polls += 1;
+        roster.summary.completions += count as u64;
+        if count < BATCH {
+            roster.draining -= draining;
+            roster.summary.taken -= draining;
+        }
+        count < BATCH
+    }
+}
+
+impl<H: Host> WorkItem for Lane<H> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        // The host allocates in its upcalls, and I/O would need these very completions.
+        let _scope = NoIo::enter();
+        let mut poller = this.poller.lock();
+        let Some(poller) = &mut *poller else { return };
+
+        for round in 0..BUDGET {
+            if this.poll(poller, round == 0) && !poller.queues.cq.arm() {
+                return;
+            }
+        }
+        work::wake(&this);
+    }
+}
+
+impl<H: Host> Task for Lane<H> {
+    fn queue(&self) -> &WorkQueue {
+        &self.services.pollers
+    }
+
+    fn cpu(&self) -> Option<u32> {
+        self.cpu
+    }
+}
+
+impl<H: Host> CqHandler for Lane<H> {
+    fn completions_ready(this: &Arc<Self>) {
+        work::wake(this);
+    }
+}
+
+impl<H: Host> SrqHandler for Lane<H> {
+    fn running_low(this: &Arc<Self>) {
+        this.low.store(true, Relaxed);
+        work::wake(this);
+    }
+}

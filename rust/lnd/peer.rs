@@ -1,0 +1,521 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A peer: its connections, and the sends that wait for one.
+//!
+//! Its work item starts every attempt, so connecting doesn't depend on the sender's privileges or
+//! namespace. That item also takes the peer out of the table once nothing is left of it.
+
+use super::{
+    conn::{Claim, Conn},
+    fifo::{Fifo, Node},
+    interface::Footing,
+    job::Job,
+    partition::Attachment,
+    Host, Interface,
+};
+use crate::{
+    os::{
+        log, mem, params,
+        time::Time,
+        wait::Token,
+        work::{self, Task, WorkQueue},
+    },
+    proto::{
+        errno,
+        handshake::{Refusal, Terms},
+        health::{Cause, Failure, Stage},
+        nid::Nid,
+        peer::{Record, Role},
+    },
+};
+use core::{iter, ops::Deref};
+use kernel::{
+    impl_has_delayed_work, new_delayed_work, new_spinlock,
+    prelude::*,
+    sync::{Arc, SpinLock},
+    workqueue::{DelayedWork, WorkItem},
+};
+
+const BACK_OFF_MS: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Attempt,
+    /// It is established under these terms, and takes new messages.
+    Ready(Terms),
+    /// It is draining or closing.
+    Leaving,
+}
+
+struct Member<H: Host> {
+    conn: Arc<Conn<H>>,
+    standing: Standing,
+}
+
+struct State<H: Host> {
+    record: Record,
+    /// In the order of their ids.
+    members: KVec<Member<H>>,
+    /// Where the next search for a ready member starts.
+    rotor: usize,
+    /// Only while no member is ready, and the record is not idle.
+    waiting: Fifo<Job<H>>,
+    not_before: Time,
+    pins: u32,
+    token: Option<Token>,
+}
+
+impl<H: Host> Unpin for State<H> {}
+
+#[pin_data]
+pub(super) struct Peer<H: Host> {
+    pub(super) nid: Nid,
+    pub(super) interface: Arc<Interface<H>>,
+    #[pin]
+    state: SpinLock<State<H>>,
+    #[pin]
+    work: DelayedWork<Self>,
+}
+
+impl_has_delayed_work! {
+    impl{H: Host} HasDelayedWork<Self> for Peer<H> { self.work }
+}
+
+/// Keeps a peer in the table.
+pub(super) struct Pinned<H: Host>(Arc<Peer<H>>);
+
+impl<H: Host> Deref for Pinned<H> {
+    type Target = Arc<Peer<H>>;
+
+    fn deref(&self) -> &Arc<Peer<H>> {
+        &self.0
+    }
+}
+
+impl<H: Host> Drop for Pinned<H> {
+    fn drop(&mut self) {
+        self.state.lock().pins -= 1;
+        self.wake();
+    }
+}
+
+/// A peer's counts at one moment.
+pub(super) struct Summary {
+    pub(super) connected: u16,
+    pub(super) attempts: u16,
+    pub(super) waiting: usize,
+}
+
+impl Summary {
+    /// Whether more is left of the peer than connections that are closing.
+    pub(super) fn is_active(&self) -> bool {
+        self.connected > 0 || self.attempts > 0 || self.waiting > 0
+    }
+}
+
+impl<H: Host> State<H> {
+    fn pick(&mut self) -> Option<Claim<H>> {
+        let members = self.members.iter().enumerate();
+        let mut rotated = members.cycle().skip(self.rotor).take(self.members.len());
+        let (index, member) =
+            rotated.find(|(_, member)| matches!(member.standing, Standing::Ready(_)))?;
+
+        self.rotor = index + 1;
+        Some(Claim::new(&member.conn))
+    }
+
+    fn standing(&mut self, conn: &Conn<H>) -> Option<&mut Standing> {
+        let member = self
+            .members
+            .iter_mut()
+            .find(|member| member.conn.id == conn.id)?;
+
+        Some(&mut member.standing)
+    }
+
+    /// Makes room for one more member on `attachment`, or says why not.
+    fn make_room(&mut self, attachment: &Attachment<H>) -> Result<(), Cause> {
+        // Tested under the peer's lock, so the scan that follows sealing misses no connection.
+        if attachment.is_sealed() {
+            Err(Cause::DeviceGone)
+        } else if self.members.len() >= params::max_conns_per_peer() as usize {
+            Err(Cause::Limit("max_conns_per_peer"))
+        } else {
+            let reserved = mem::allocate_atomic(|flags| self.members.reserve(1, flags));
+            reserved.map_err(|error| Cause::Local("listing a connection", error.to_errno()))
+        }
+    }
+
+    fn enrol(&mut self, conn: &Arc<Conn<H>>) {
+        let index = self
+            .members
+            .partition_point(|member| member.conn.id < conn.id);
+        let member = Member {
+            conn: conn.clone(),
+            standing: Standing::Attempt,
+        };
+
+        // `make_room` has reserved its place.
+        let _ = self.members.insert_within_capacity(index, member);
+    }
+
+    /// If no connection is left or coming, forgets the peer and returns the sends that waited.
+    fn give_up_if_idle(&mut self, nid: Nid) -> Option<Fifo<Job<H>>> {
+        self.record.is_idle().then(|| {
+            self.record = Record::new(nid);
+            self.waiting.take_all()
+        })
+    }
+}
+
+impl<H: Host> Peer<H> {
+    pub(super) fn new(interface: &Arc<Interface<H>>, nid: Nid, token: Token) -> Result<Arc<Self>> {
+        let record = Record::new(nid);
+
+        mem::arc(pin_init!(Self {
+            nid,
+            interface: interface.clone(),
+            state <- new_spinlock!(State {
+                record,
+                members: KVec::new(),
+                rotor: 0,
+                waiting: Fifo::default(),
+                not_before: Time::default(),
+                pins: 0,
+                token: Some(token),
+            }),
+            work <- new_delayed_work!("Peer::work"),
+        }))
+    }
+
+    /// For the table, under its lock.
+    pub(super) fn pin(self: &Arc<Self>) -> Pinned<H> {
+        self.state.lock().pins += 1;
+        Pinned(self.clone())
+    }
+
+    pub(super) fn wake(self: &Arc<Self>) {
+        work::kick(self);
+    }
+
+    /// The next of its established connections.
+    pub(super) fn pick(&self) -> Option<Claim<H>> {
+        self.state.lock().pick()
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        let state = self.state.lock();
+
+        Summary {
+            connected: state.record.connected(),
+            attempts: state.record.attempts(),
+            waiting: state.waiting.len(),
+        }
+    }
+
+    /// Its members that are there throughout. No lock is held between two of them.
+    fn members(self: Arc<Self>) -> impl Iterator<Item = (Arc<Conn<H>>, Standing)> {
+        let mut from = 0;
+
+        iter::from_fn(move || {
+            let state = self.state.lock();
+            let index = state
+                .members
+                .partition_point(|member| member.conn.id < from);
+            let member = state.members.get(index)?;
+
+            from = member.conn.id + 1;
+            Some((member.conn.clone(), member.standing))
+        })
+    }
+
+    pub(super) fn conns(self: Arc<Self>) -> impl Iterator<Item = Arc<Conn<H>>> {
+        self.members().map(|(conn, _)| conn)
+    }
+
+    /// Closes its connections and attempts. Returns how many there were.
+    pub(super) fn close_conns(self: &Arc<Self>, cause: Cause) -> usize {
+        self.clone().conns().map(|conn| conn.close(cause)).count()
+    }
+
+    /// Closes the established connections whose terms are `chosen`. Returns how many there were.
+    pub(super) fn close_established(
+        self: &Arc<Self>,
+        cause: Cause,
+        chosen: impl Fn(&Terms) -> bool,
+    ) -> usize {
+        let members = self.clone().members();
+        let doomed = members
+            .filter(|(_, standing)| matches!(standing, Standing::Ready(terms) if chosen(terms)));
+
+        doomed.map(|(conn, _)| conn.close(cause)).count()
+    }
+
+    /// Fails the waiting sends and closes everything. Returns whether there was any of it.
+    pub(super) fn dismiss(self: &Arc<Self>, cause: Cause) -> bool {
+        let active = self.summary().is_active();
+        let mut state = self.state.lock();
+        let waiting = state.waiting.take_all();
+
+        state.record.cancel();
+        drop(state);
+        self.close_conns(cause);
+        self.fail(waiting, cause);
+        self.wake();
+        active
+    }
+
+    fn fail(&self, jobs: Fifo<Job<H>>, cause: Cause) {
+        for job in jobs {
+            Node::unbox(job).fail(&self.interface, cause.failure(Stage::Connecting));
+        }
+    }
+
+    /// Sends `job` once there is a connection. The caller's [`Pinned`] wakes the work item.
+    pub(super) fn send(&self, job: Job<H>) {
+        let job = match Node::try_box(job) {
+            Ok(job) => job,
+            Err(job) => return job.fail(&self.interface, Failure::local(errno::ENOMEM)),
+        };
+        let mut state = self.state.lock();
+
+        if let Some(claim) = state.pick() {
+            drop(state);
+            Node::unbox(job).run(claim);
+        } else if self.interface.peers.is_sealed() {
+            drop(state);
+            Node::unbox(job).fail(&self.interface, Cause::Shutdown.failure(Stage::Connecting));
+        } else {
+            state.waiting.push(job);
+            state.record.want(self.interface.settings().conns_per_peer);
+        }
+    }
+
+    /// Makes `conn` a passive attempt, unless its request is to be refused.
+    pub(super) fn admit(
+        self: &Arc<Self>,
+        conn: &Arc<Conn<H>>,
+        attachment: &Attachment<H>,
+        terms: &Terms,
+        genuine: bool,
+    ) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        let room = state.make_room(attachment).map_err(|cause| match cause {
+            Cause::Limit(name) => Refusal::Limit(name),
+            _ => Refusal::NoResources,
+        });
+        // A peer that restarts must get rid of its old connections, however many they are.
+        let restarted = state.record.connected() > 0 && !state.record.matches(terms);
+        let verdict = room
+            .or_else(|refusal| restarted.then_some(()).ok_or(refusal))
+            .and_then(|()| state.record.admit(self.interface.nid(), terms, genuine));
+
+        if verdict.is_ok() {
+            state.enrol(conn);
+        }
+        drop(state);
+        if verdict == Err(Refusal::PeerRestarted) {
+            self.close_established(Cause::Stale, |_| true);
+        }
+        verdict
+    }
+
+    /// The attempt `conn` has succeeded.
+    pub(super) fn established(self: &Arc<Self>, conn: &Arc<Conn<H>>, terms: Terms) {
+        let mut state = self.state.lock();
+
+        state.record.established(conn.role, &terms);
+        if let Some(standing) = state.standing(conn) {
+            *standing = Standing::Ready(terms);
+        }
+        let (waiting, record) = (state.waiting.take_all(), state.record.clone());
+        drop(state);
+
+        self.close_established(Cause::Stale, |other| !record.matches(other));
+        for job in waiting {
+            Node::unbox(job).restart().run(Claim::new(conn));
+        }
+    }
+
+    /// Puts no more messages on `conn`, if it is established.
+    pub(super) fn retire(&self, conn: &Conn<H>) {
+        let mut state = self.state.lock();
+
+        if let Some(standing @ Standing::Ready(_)) = state.standing(conn) {
+            *standing = Standing::Leaving;
+            state.record.disconnected();
+            // While it was ready, no send had to wait.
+            state.give_up_if_idle(self.nid);
+        }
+    }
+
+    /// `conn`, which made `offer` or was granted it, is closing. Returns whether it is retried.
+    pub(super) fn closing(
+        self: &Arc<Self>,
+        conn: &Conn<H>,
+        offer: &Terms,
+        cause: Cause,
+        last_alive: Option<Time>,
+    ) -> bool {
+        self.retire(conn);
+
+        let mut state = self.state.lock();
+        let mut retried = false;
+        if let Some(standing @ Standing::Attempt) = state.standing(conn) {
+            *standing = Standing::Leaving;
+            if let Cause::Rejected(rejection) = cause {
+                let waiting = !state.waiting.is_empty();
+
+                state.record.rejected(offer, &rejection, waiting);
+                retried = !state.record.is_idle();
+                if state.record.backs_off() {
+                    state.not_before = Time::now().after(BACK_OFF_MS);
+                }
+            } else {
+                state.record.failed(conn.role);
+            }
+        }
+        let doomed = state.give_up_if_idle(self.nid);
+        drop(state);
+
+        self.wake();
+        self.conclude(doomed, cause, last_alive);
+        retried
+    }
+
+    fn conclude(&self, doomed: Option<Fifo<Job<H>>>, cause: Cause, last_alive: Option<Time>) {
+        if let Some(waiting) = doomed {
+            if cause.is_error() {
+                self.interface.host().peer_down(self.nid, last_alive);
+            }
+            self.fail(waiting, cause);
+        }
+    }
+
+    /// `conn` has released everything.
+    pub(super) fn closed(self: &Arc<Self>, conn: &Conn<H>) {
+        self.state
+            .lock()
+            .members
+            .retain(|member| member.conn.id != conn.id);
+        self.wake();
+    }
+
+    /// Starts one pending attempt. Returns whether there was one that could be tried.
+    fn dial(self: &Arc<Self>, now: Time) -> bool {
+        let attachment = match &*self.interface.footing.lock() {
+            Footing::Attached(attachment) => Ok(attachment.clone()),
+            Footing::Changing => return false,
+            Footing::Absent => Err(Cause::DeviceGone),
+        };
+        let local = self.interface.local();
+        let mut state = self.state.lock();
+        let Some(offer) = (now >= state.not_before)
+            .then(|| state.record.start(&local))
+            .flatten()
+        else {
+            return false;
+        };
+        drop(state);
+
+        if let Err(cause) = attachment.and_then(|attachment| self.attempt(&attachment, offer)) {
+            let mut state = self.state.lock();
+
+            state.record.failed(Role::Active);
+            let doomed = state.give_up_if_idle(self.nid);
+            drop(state);
+
+            log::problem!("cannot connect to {}: {cause}", self.nid);
+            self.interface.history.closed(self.nid, cause);
+            self.conclude(doomed, cause, None);
+        }
+        true
+    }
+
+    fn attempt(self: &Arc<Self>, attachment: &Attachment<H>, offer: Terms) -> Result<(), Cause> {
+        if let Some(limit) = attachment.limit_reached() {
+            return Err(Cause::Limit(limit));
+        }
+
+        let conn = Conn::new(self, attachment, Role::Active, offer)
+            .map_err(|error| Cause::Local("creating a connection", error.to_errno()))?;
+        let mut state = self.state.lock();
+
+        state.make_room(attachment)?;
+        state.enrol(&conn);
+        drop(state);
+        conn.begin(None);
+        Ok(())
+    }
+
+    /// Fails the sends that have waited too long. Returns when the next one will have.
+    fn expire(&self, now: Time) -> Option<Time> {
+        let allowed = self.interface.deadlines().connection;
+        let mut state = self.state.lock();
+        let mut expired = Fifo::default();
+
+        while state
+            .waiting
+            .front()
+            .is_some_and(|job| now >= job.since.after(allowed))
+        {
+            state
+                .waiting
+                .pop()
+                .into_iter()
+                .for_each(|job| expired.push(job));
+        }
+        if state.waiting.is_empty() && (!expired.is_empty() || state.record.backs_off()) {
+            state.record.cancel();
+            state.give_up_if_idle(self.nid);
+        }
+        let next = state.waiting.front().map(|job| job.since.after(allowed));
+        drop(state);
+
+        if !expired.is_empty() {
+            let cause = Cause::Timeout(Stage::Connecting, (allowed / 1000) as u32);
+
+            log::problem!("cannot reach {}: {cause}", self.nid);
+            self.fail(expired, cause);
+        }
+        next
+    }
+}
+
+impl<H: Host> WorkItem for Peer<H> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let now = Time::now();
+        let expiry = this.expire(now);
+
+        while this.dial(now) {}
+
+        let state = this.state.lock();
+        let retry =
+            (state.record.has_pending() && state.not_before > now).then_some(state.not_before);
+        drop(state);
+        if let Some(next) = [expiry, retry].into_iter().flatten().min() {
+            work::arm(&this, next);
+        }
+
+        let mut token = None;
+        this.interface.peers.reap(&this, || {
+            let mut state = this.state.lock();
+            let unused = state.pins == 0 && state.members.is_empty() && state.record.is_idle();
+
+            token = state.token.take_if(|_| unused);
+            unused
+        });
+        if token.is_some() {
+            // Run down the timer, whose reference would keep the driver from unloading.
+            this.wake();
+        }
+    }
+}
+
+impl<H: Host> Task for Peer<H> {
+    fn queue(&self) -> &WorkQueue {
+        &self.interface.port.services.conns
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in debugfs. `Documentation/ABI/testing/debugfs-ko2iblnd` describes them.
+//!
+//! Each line is a record of `key=value` pairs. A lock is held only while one object is copied, so
+//! reading doesn't hold traffic up.
+
+mod endings;
+mod resources;
+mod traffic;
+
+use super::{driver::Registry, Host, Interface};
+use crate::os::debugfs::{Directory, File, Text};
+use core::{fmt, marker::PhantomData};
+use kernel::{prelude::*, sync::Arc};
+
+/// A file that has some records for each interface.
+trait Report {
+    const NAME: &'static CStr;
+
+    fn write<H: Host>(interface: &Interface<H>, out: &mut Text<'_>) -> fmt::Result;
+}
+
+struct PerInterface<R>(PhantomData<R>);
+
+impl<H: Host, R: Report> File<Registry<H>> for PerInterface<R> {
+    const NAME: &'static CStr = R::NAME;
+
+    fn show(registry: &Registry<H>, out: &mut Text<'_>) -> fmt::Result {
+        registry
+            .interfaces()
+            .try_for_each(|interface| R::write(&interface, out))
+    }
+}
+
+struct HostName;
+
+impl<H: Host> File<Registry<H>> for HostName {
+    const NAME: &'static CStr = c"host";
+
+    fn show(_: &Registry<H>, out: &mut Text<'_>) -> fmt::Result {
+        writeln!(out, "{}", H::NAME)
+    }
+}
+
+/// Reading it runs the test of the RDMA wrappers on the first interface's address.
+#[cfg(ko2iblnd_test)]
+struct SelfTest;
+
+#[cfg(ko2iblnd_test)]
+impl<H: Host> File<Registry<H>> for SelfTest {
+    const NAME: &'static CStr = c"selftest";
+
+    fn show(registry: &Registry<H>, out: &mut Text<'_>) -> fmt::Result {
+        let Some(port) = registry
+            .interfaces()
+            .next()
+            .map(|interface| interface.port.clone())
+        else {
+            return writeln!(out, "Bail out! There is no interface.");
+        };
+
+        crate::rdma::selftest::run(
+            &port.services.client,
+            &port.namespace,
+            *port.local.ip(),
+            out,
+        )
+    }
+}
+
+/// Shows a value, or `none`.
+struct Maybe<T>(Option<T>);
+
+impl<T: fmt::Display> fmt::Display for Maybe<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(value) => value.fmt(f),
+            None => f.write_str("none"),
+        }
+    }
+}
+
+/// Creates the directory and its files.
+pub(super) fn publish<H: Host>(registry: Arc<Registry<H>>) -> Result<Directory<Registry<H>>> {
+    let mut directory = Directory::new(c"ko2iblnd", registry)?;
+
+    directory.add::<HostName>();
+    directory.add::<PerInterface<traffic::Interfaces>>();
+    directory.add::<PerInterface<traffic::Peers>>();
+    directory.add::<PerInterface<traffic::Connections>>();
+    directory.add::<PerInterface<traffic::Latency>>();
+    directory.add::<PerInterface<resources::Pools>>();
+    directory.add::<PerInterface<resources::Pollers>>();
+    directory.add::<PerInterface<endings::Counters>>();
+    directory.add::<PerInterface<endings::Closes>>();
+    #[cfg(ko2iblnd_test)]
+    {
+        directory.add::<SelfTest>();
+        directory.add::<crate::os::fault::Sites>();
+    }
+    Ok(directory)
+}

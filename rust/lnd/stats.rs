@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is counted, and the record of the latest closes.
+
+use crate::{
+    os::time,
+    proto::{handshake::Refusal, health::Cause, nid::Nid, peer::Rejection, reject::Why},
+};
+use core::{fmt, net::Ipv4Addr};
+use kernel::{new_spinlock, prelude::*, sync::SpinLock};
+
+/// Counts times by their order of magnitude.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Histogram {
+    /// Bucket `n` has the times above 2^(n-1) and up to 2^n microseconds; the last has the rest.
+    pub(super) buckets: [u64; 26],
+    pub(super) sum_us: u64,
+}
+
+impl Histogram {
+    pub(super) fn record(&mut self, nanos: u64) {
+        let micros = nanos.div_ceil(1000);
+        let index = (u64::BITS - micros.saturating_sub(1).leading_zeros()) as usize;
+
+        if let Some(bucket) = self.buckets.iter_mut().take(index + 1).next_back() {
+            *bucket += 1;
+        }
+        self.sum_us = self.sum_us.wrapping_add(micros);
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    /// The upper bound, in microseconds, of the bucket that holds the given percentile.
+    pub(super) fn percentile(&self, percent: u64) -> u64 {
+        let mut left = self.count().saturating_mul(percent).div_ceil(100);
+        let reached = |&count| {
+            left = left.saturating_sub(count);
+            left == 0
+        };
+
+        self.buckets
+            .iter()
+            .position(reached)
+            .filter(|_| self.count() > 0)
+            .map_or(0, |index| 1 << index)
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.buckets
+            .iter_mut()
+            .zip(other.buckets)
+            .for_each(|(ours, theirs)| *ours += theirs);
+        self.sum_us = self.sum_us.wrapping_add(other.sum_us);
+    }
+}
+
+macro_rules! traffic {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// The counters of a connection, or of several.
+        #[derive(Clone, Copy, Default)]
+        pub(super) struct Traffic {
+            $($(#[$doc])* pub(super) $name: u64,)*
+            /// From a send by the host until it succeeded.
+            pub(super) latency: Histogram,
+        }
+
+        impl Traffic {
+            pub(super) fn add(&mut self, other: &Self) {
+                $(self.$name = self.$name.wrapping_add(other.$name);)*
+                self.latency.add(&other.latency);
+            }
+        }
+
+        impl fmt::Display for Traffic {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                $(write!(f, concat!(stringify!($name), "={} "), self.$name)?;)*
+                write!(f, "latency_p50_us={} ", self.latency.percentile(50))?;
+                write!(f, "latency_p99_us={}", self.latency.percentile(99))
+            }
+        }
+    };
+}
+
+traffic! {
+    /// The host's messages that were sent with success.
+    messages_sent,
+    /// The requests that were given to the host.
+    messages_received,
+    /// The host's messages, sent or being received, that failed on a connection.
+    messages_failed,
+    /// Payload, whether in messages or written.
+    bytes_sent,
+    bytes_received,
+    noops_sent,
+    noops_received,
+    doorbells,
+    work_requests,
+    completions,
+    rdma_writes,
+    registrations,
+    local_invalidations,
+    remote_invalidations,
+    /// Sinks whose ends went through a bounce page.
+    bounces,
+    /// How often, and how long, requests waited for the peer's credits.
+    stalls,
+    stalled_us,
+}
+
+/// Something that ended a connection or a request.
+#[derive(Clone, Copy)]
+pub(super) enum Ending {
+    Closed(Nid, Cause),
+    Refused(Ipv4Addr, Refusal, Why),
+}
+
+/// The counts of endings.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Endings {
+    pub(super) closes: [u64; Cause::NAMES.len()],
+    pub(super) rejects_sent: [u64; Why::NAMES.len()],
+    pub(super) rejects_received: [u64; Why::NAMES.len()],
+    /// Requests and attempts that met one of the `max_` parameters.
+    pub(super) limited: u64,
+}
+
+const LATEST: usize = 64;
+
+struct Book {
+    counts: Endings,
+    /// A ring, with the wall-clock microseconds of each ending.
+    latest: [Option<(u64, Ending)>; LATEST],
+    written: usize,
+}
+
+/// How an interface's connections and requests have ended.
+#[pin_data]
+pub(super) struct History {
+    #[pin]
+    book: SpinLock<Book>,
+}
+
+fn count(counters: &mut [u64], index: usize) {
+    if let Some(counter) = counters.get_mut(index) {
+        *counter += 1;
+    }
+}
+
+impl History {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            book <- new_spinlock!(init!(Book {
+                counts: Endings::default(),
+                latest <- pin_init::init_array_from_fn(|_| None),
+                written: 0,
+            })),
+        })
+    }
+
+    fn note(&self, ending: Ending, tally: impl FnOnce(&mut Endings)) {
+        let when = time::wall_micros();
+        let book = &mut *self.book.lock();
+
+        tally(&mut book.counts);
+        if let Some(slot) = book.latest.get_mut(book.written % LATEST) {
+            *slot = Some((when, ending));
+        }
+        book.written += 1;
+    }
+
+    pub(super) fn closed(&self, peer: Nid, cause: Cause) {
+        self.note(Ending::Closed(peer, cause), |counts| {
+            count(&mut counts.closes, cause.index());
+            match cause {
+                Cause::Rejected(Rejection::Peer(reject)) => {
+                    count(&mut counts.rejects_received, reject.why.index())
+                }
+                Cause::Limit(_) => counts.limited += 1,
+                _ => {}
+            }
+        });
+    }
+
+    pub(super) fn refused(&self, source: Ipv4Addr, refusal: Refusal, why: Why) {
+        self.note(Ending::Refused(source, refusal, why), |counts| {
+            count(&mut counts.rejects_sent, why.index());
+            counts.limited += u64::from(matches!(refusal, Refusal::Limit(_)));
+        });
+    }
+
+    pub(super) fn counts(&self) -> Endings {
+        self.book.lock().counts
+    }
+
+    /// The latest endings with their times, oldest first.
+    pub(super) fn latest(&self) -> impl Iterator<Item = (u64, Ending)> + '_ {
+        let end = self.book.lock().written;
+
+        (end.saturating_sub(LATEST)..end)
+            .filter_map(|at| *self.book.lock().latest.get(at % LATEST)?)
+    }
+}
