@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The model of traffic, at depths and lengths that cannot be explored whole.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use o2ib_model::traffic::Traffic;
+use o2ib_proto::wire::{Kind, Version};
+
+fuzz_target!(|input: (bool, [u8; 5], [u64; 2], &[u8])| {
+    let (v1, [depth, first, second, max_sends, keepalives], scripts, choices) = input;
+    let script = |bits: u64| {
+        let kinds = [Kind::Immediate, Kind::Immediate, Kind::PutReq, Kind::GetReq];
+        (0..96)
+            .map(|at| kinds[bits.rotate_right(2 * at) as usize % 4])
+            .collect()
+    };
+    let model = Traffic {
+        version: if v1 { Version::V1 } else { Version::V2 },
+        depth: 3 + u16::from(depth % if v1 { 6 } else { 30 }),
+        high_water: [first.into(), second.into()],
+        max_sends: (max_sends > 0).then_some(max_sends.into()),
+        scripts: scripts.map(script),
+        keepalives: keepalives % 16,
+    };
+
+    o2ib_fuzz::walk(&model, choices);
+});

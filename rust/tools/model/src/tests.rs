@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The models that are explored. `O2IB_BOUNDS=large` adds the slow ones.
+
+use crate::{connect::Connect, renewal::Renewal, traffic::Traffic};
+use o2ib_proto::{
+    nid::Nid,
+    wire::{Kind, Version, Version::*},
+};
+use stateright::{Checker, Expectation, HasDiscoveries, Model};
+use std::{fmt::Debug, hash::Hash};
+
+fn large() -> bool {
+    std::env::var_os("O2IB_BOUNDS").is_some_and(|bounds| bounds == "large")
+}
+
+/// Visits every state, breadth first. Fails with a shortest trace to one that breaks a property.
+fn explore<M, Step>(model: M)
+where
+    M: Model<Action = (usize, Step)> + Debug + Send + Sync + 'static,
+    M::State: Debug + Hash + Send + Sync,
+    Step: Debug,
+{
+    let checker = model.checker().finish_when(HasDiscoveries::AnyFailures);
+    let checker = checker.spawn_bfs().join();
+    let model = checker.model();
+
+    println!("{} states: {model:?}", checker.unique_state_count());
+    for property in model.properties() {
+        let (name, found) = (property.name, checker.discovery(property.name));
+        if let (Expectation::Always, Some(path)) = (property.expectation, found) {
+            let last = format!("{:?}", path.last_state());
+            for (node, step) in path.into_actions() {
+                println!("    node {node}: {step:?}");
+            }
+            panic!("'{name}' is violated by the steps above, which lead to {last}");
+        }
+    }
+    for property in model.properties() {
+        let reached = checker.discovery(property.name).is_some();
+        let wanted = property.expectation == Expectation::Sometimes;
+        assert_eq!(reached, wanted, "the bounds must reach '{}'", property.name);
+    }
+}
+
+/// A model in which sends complete at once. The scripts have a letter for each message.
+fn traffic(version: Version, depth: u16, scripts: [&str; 2]) -> Traffic {
+    let kind = |letter| match letter {
+        'P' => Kind::PutReq,
+        'G' => Kind::GetReq,
+        _ => Kind::Immediate,
+    };
+
+    Traffic {
+        version,
+        depth,
+        high_water: [depth / 2, depth - 1],
+        max_sends: None,
+        scripts: scripts.map(|script| script.chars().map(kind).collect()),
+        keepalives: 0,
+    }
+}
+
+fn immediates(version: Version) {
+    let both = |depth, count| traffic(version, depth, [&*"I".repeat(count); 2]);
+
+    explore(Traffic {
+        keepalives: 1 + u8::from(large()),
+        ..both(3, if large() { 6 } else { 4 })
+    });
+    explore(Traffic {
+        max_sends: Some(2),
+        ..both(3, 4)
+    });
+    explore(traffic(version, 5, ["IIIIIIII", "IIIII"]));
+    explore(traffic(version, 8, [&"I".repeat(18), "I"]));
+    if large() {
+        explore(both(8, 9));
+    }
+}
+
+fn bulk(version: Version) {
+    let slow = |scripts| Traffic {
+        max_sends: Some(2),
+        ..traffic(version, 3, scripts)
+    };
+
+    explore(traffic(version, 3, ["PGIP", "G"]));
+    explore(traffic(version, 3, ["GGGGI", "I"]));
+    explore(slow(["PPGG", ""]));
+    if large() {
+        explore(traffic(version, 3, ["PGIP", "IGP"]));
+        explore(slow(["PGPG", "P"]));
+    }
+}
+
+#[test]
+fn traffic_v1_immediates() {
+    immediates(V1);
+}
+
+#[test]
+fn traffic_v2_immediates() {
+    immediates(V2);
+}
+
+#[test]
+fn traffic_v1_bulk() {
+    bulk(V1);
+}
+
+#[test]
+fn traffic_v2_bulk() {
+    bulk(V2);
+}
+
+/// Both nodes send once, and node 1 wins a race.
+fn race() -> Connect {
+    Connect {
+        nids: [1, 2].map(|host| Nid::o2ib(0, [10, 0, 0, host].into())),
+        depths: [8, 8],
+        v1_only: None,
+        conns_per_peer: 1,
+        sends: [1, 1],
+        restarts: 0,
+        faults: 0,
+    }
+}
+
+#[test]
+fn connect_simultaneously() {
+    let no_winner = [[10, 0, 0, 2], [10, 0, 1, 1]].map(|addr| Nid::o2ib(0, addr.into()));
+
+    for nids in [race().nids, no_winner] {
+        for depths in [[8, 8], [8, 32], [32, 8]] {
+            explore(Connect {
+                nids,
+                depths,
+                ..race()
+            });
+        }
+    }
+    if large() {
+        explore(Connect {
+            conns_per_peer: 2,
+            ..race()
+        });
+    }
+}
+
+#[test]
+fn connect_with_a_v1_node() {
+    for v1_only in [Some(0), Some(1)] {
+        explore(Connect { v1_only, ..race() });
+    }
+}
+
+#[test]
+fn connect_across_restarts() {
+    explore(Connect {
+        restarts: 1,
+        ..race()
+    });
+    explore(Connect {
+        sends: [1, 0],
+        conns_per_peer: 2,
+        restarts: 1,
+        ..race()
+    });
+}
+
+#[test]
+fn connect_with_any_event_in_any_state() {
+    explore(Connect {
+        faults: 1 + u8::from(large()),
+        ..race()
+    });
+    explore(Connect {
+        sends: [2, 0],
+        depths: [32, 8],
+        faults: 3,
+        restarts: 1,
+        ..race()
+    });
+}
+
+#[test]
+fn renewal_fails_no_message() {
+    for outdated in [[true, false], [false, true], [true, true]] {
+        explore(Renewal {
+            outdated,
+            requests: 2 + u8::from(large()),
+        });
+    }
+}

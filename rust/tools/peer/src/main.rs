@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A scripted o2ib node in user space, for testing drivers.
+
+#![deny(unsafe_code)]
+
+mod bad;
+mod crowd;
+mod handshake;
+mod late;
+mod lnet;
+mod node;
+mod persona;
+mod rdma;
+mod script;
+mod session;
+mod sink;
+mod wire;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use handshake::{dial, Listener, Manners, Spoil};
+use script::Step;
+use std::{net::Ipv4Addr, process::ExitCode};
+
+/// Plays an o2ib node, well or badly, and fails if the other node does not do as it must.
+#[derive(Parser)]
+#[command(after_help = script::help())]
+struct Arguments {
+    #[command(flatten)]
+    us: persona::Persona,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Connect, and take the steps
+    Connect {
+        /// The other node's address
+        target: Ipv4Addr,
+        steps: Vec<Step>,
+        /// Get this field of the CONNREQ wrong
+        #[arg(long, value_name = "FIELD")]
+        spoil: Option<Spoil>,
+        /// First wait for the other node's request, and never answer it
+        #[arg(long)]
+        race: bool,
+    },
+    /// Accept one connection, and take the steps
+    Listen {
+        #[command(flatten)]
+        manners: Manners,
+        steps: Vec<Step>,
+    },
+    /// Write to a key of a standalone node after its transfer has ended
+    LateWrite {
+        /// The other node's address
+        target: Ipv4Addr,
+        ending: late::Ending,
+    },
+    /// Bring up many idle connections, and time that
+    Crowd(crowd::Crowd),
+}
+
+fn run(Arguments { us, command }: Arguments) -> Result<()> {
+    match command {
+        Command::Connect {
+            target,
+            steps,
+            spoil,
+            race,
+        } => {
+            let mut listener = race.then(|| Listener::new(&us)).transpose()?;
+            let _unanswered = listener.as_mut().map(Listener::request).transpose()?;
+            script::run(dial(&us, target, spoil)?, &steps)
+        }
+        Command::Listen { manners, steps } => {
+            let mut listener = Listener::new(&us)?;
+            script::run(listener.accept(&manners)?, &steps)
+        }
+        Command::LateWrite { target, ending } => late::write_late(&us, target, ending),
+        Command::Crowd(crowd) => crowd.run(&us),
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+
+    eprintln!("o2ib-peer: {error:#}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Two nodes, and the settings of the property tests.
+
+use o2ib_proto::{
+    handshake::{Local, Terms},
+    nid::Nid,
+    wire::{Body, Endpoint, Envelope, Limits, Version, MAX_MESSAGE},
+};
+use proptest::test_runner::{Config, RngSeed};
+
+/// 10.0.0.1@o2ib, which loses a race against [`HIGH`].
+pub const LOW: Endpoint = Endpoint {
+    nid: Nid(0x0005_0000_0a00_0001),
+    stamp: 1,
+};
+/// 10.0.0.2@o2ib.
+pub const HIGH: Endpoint = Endpoint {
+    nid: Nid(0x0005_0000_0a00_0002),
+    stamp: 2,
+};
+
+/// A fixed seed, unless `PROPTEST_RNG_SEED` gives one.
+pub fn seeded() -> Config {
+    let mut config = Config::default();
+
+    config.failure_persistence = None;
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(987);
+    }
+    config
+}
+
+pub fn local(endpoint: Endpoint, depth: u16) -> Local {
+    Local { endpoint, depth }
+}
+
+pub fn limits(depth: u16, frags: u16, message_size: u32) -> Limits {
+    Limits {
+        depth,
+        frags,
+        message_size,
+    }
+}
+
+/// What a node with default settings runs with `peer`.
+pub fn terms(peer: Endpoint) -> Terms {
+    Terms {
+        version: Version::V2,
+        peer,
+        depth: 8,
+        frags: 257,
+    }
+}
+
+pub fn stamped(endpoint: Endpoint, stamp: u64) -> Endpoint {
+    Endpoint { stamp, ..endpoint }
+}
+
+pub fn encode(envelope: Envelope, body: Body<'_>) -> Vec<u8> {
+    let mut bytes = vec![0; MAX_MESSAGE];
+    let size = envelope.encode(&mut bytes, &body).expect("it fits");
+
+    bytes.truncate(size);
+    bytes
+}
+
+/// Asserts that the text of `value` has `words` in it.
+#[track_caller]
+pub fn assert_says(value: impl ToString, words: &str) {
+    let text = value.to_string();
+
+    assert!(text.contains(words), "'{text}' lacks '{words}'");
+}

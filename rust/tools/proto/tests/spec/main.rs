@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests of `rust/proto` against the protocol as the C driver speaks it.
+
+mod captured;
+mod cm;
+mod common;
+mod credits;
+mod exchange;
+mod handshake;
+mod health;
+mod lnet;
+mod peer;
+mod renewal;
+mod stock;
+mod transfer;
+mod tunables;
+mod wire;

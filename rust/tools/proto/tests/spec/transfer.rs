@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The choice of carriage, the end of a transfer, and cutting a payload into writes.
+
+use crate::common::seeded;
+use o2ib_proto::{
+    health::{Failure, Violation},
+    transfer::{conclude, Carriage, Carriage::*, Scatter},
+    wire::{Frag, Frags, Kind},
+};
+use proptest::{collection::vec, prelude::*};
+
+#[test]
+fn rdma_starts_above_3976_bytes_or_with_device_memory() {
+    let payload = |device| [0, 1, 3976, 3977].map(|len| Carriage::of_payload(len, device));
+    let get = |device, routed| [1, 3976, 3977].map(|len| Carriage::of_get(len, device, routed));
+
+    assert_eq!(payload(false), [Immediate, Immediate, Immediate, Put]);
+    assert_eq!(payload(true), [Immediate, Put, Put, Put]);
+    assert_eq!(get(false, false), [Immediate, Immediate, Get]);
+    assert_eq!(get(true, false), [Get; 3]);
+    assert_eq!([get(false, true), get(true, true)], [[Immediate; 3]; 2]);
+}
+
+#[test]
+fn a_status_must_fit_its_transfer() {
+    for (kind, status) in [
+        (Kind::PutDone, 100),
+        (Kind::GetDone, 100),
+        (Kind::GetDone, 1),
+    ] {
+        assert_eq!(conclude(kind, status, 100), Ok(Ok(status as usize)));
+    }
+    for (kind, status) in [
+        (Kind::PutDone, 99),
+        (Kind::PutDone, 101),
+        (Kind::GetDone, 101),
+    ] {
+        assert_eq!(
+            conclude(kind, status, 100),
+            Err(Violation::Length(kind, status))
+        );
+    }
+    for kind in [Kind::PutNak, Kind::PutDone, Kind::GetDone] {
+        assert_eq!(conclude(kind, -61, 100), Ok(Err(Failure::remote(-61))));
+    }
+    assert_eq!(conclude(Kind::PutNak, 0, 100), Ok(Ok(0)));
+    assert_eq!(conclude(Kind::GetDone, 0, 100), Ok(Ok(0)));
+}
+
+#[test]
+fn huge_fragments_do_not_overflow() {
+    let huge = [Frag {
+        addr: 0,
+        len: u32::MAX,
+    }; 257];
+    let sink = Frags::Local(&huge);
+    let scatter = Scatter::new(&sink, 1 << 20).unwrap();
+
+    assert_eq!(scatter.next(&sink).map(|frag| frag.len), Some(1 << 20));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn writes_fill_the_start_of_the_sink_in_order(
+        lengths in vec(1..40u32, 1..20),
+        len in 0..400usize,
+        largest_write in 1..50u32,
+    ) {
+        // The addresses go down, and no two fragments touch.
+        let frags = lengths.iter().zip(1..).map(|(&len, n)| Frag { addr: 9000 - 100 * n, len });
+        let frags: Vec<_> = frags.collect();
+        let bytes = |frag: &Frag| frag.addr..frag.addr + u64::from(frag.len);
+        let wanted: Vec<_> = frags.iter().flat_map(bytes).take(len).collect();
+        let sink = Frags::Local(&frags);
+
+        let Some(mut scatter) = Scatter::new(&sink, len) else {
+            prop_assert!(wanted.len() < len);
+            return Ok(());
+        };
+        let mut written = Vec::new();
+        while let Some(mut write) = scatter.next(&sink) {
+            prop_assert!(write.len > 0);
+            write.len = write.len.min(largest_write);
+            written.extend(bytes(&write));
+            scatter.advance(&sink, write.len);
+            prop_assert_eq!(scatter.left(), len - written.len());
+        }
+        prop_assert_eq!((written.len(), written), (len, wanted));
+    }
+}
