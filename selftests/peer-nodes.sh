@@ -1,0 +1,129 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The driver and other kinds of well-behaved node, which the scripted peer plays in both roles.
+# The peer fails if the driver breaks a credit rule, or writes a byte in the wrong place.
+#
+# lab-options: --nodes 1
+# lab-variant: rxe --provider rxe
+# lab-variant: siw --provider siw
+# lab-slow-variant: debug --kernel debug --cpus 2 --timeout 3000
+
+# shellcheck source=selftests/lib.sh
+source "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/peer.sh
+source "$SELFTESTS/lib/peer.sh"
+
+readonly STEPS=(ping flood:40 {put,get}:{0,3976:1,3977:4095,1048576:1,70000:5:1234}
+	put:70000:0:70000 routed-get:70000)
+
+# both_roles TERMS [OPTION]...
+# Such a node connects to the driver and then the driver to it, and data moves both ways.
+both_roles()
+{
+	local op
+
+	dial "${@:2}" "${STEPS[@]}"
+	assert_match "$OUTPUT" "connected $1"
+
+	listen "$HIGHER" "${@:2}" serve
+	for op in put get; do
+		drive "$HIGHER" --op $op --size 1000 --count 40 --concurrency 20
+		drive "$HIGHER" --op $op --size 1M --offset 4095 --count 1
+		drive "$HIGHER" --op $op --size 70000 --truncate 5001 --count 12 --concurrency 12
+	done
+	assert_match "$(peer_output "$HIGHER")" "connected $1"
+}
+
+kind_of_node()
+{
+	driver_up peer_credits=32
+	both_roles "$@"
+}
+
+falls_back_to_v1()
+{
+	kind_of_node "depth=8 frags=256 version=1" --v1
+	assert_match "$(peer_output "$HIGHER")" \
+		"request depth=32 frags=257 [^ ]* version=2.request depth=8 frags=256 [^ ]* version=1"
+}
+
+# negotiates OURS THEIRS FRAGS
+negotiates()
+{
+	local terms="depth=$(($1 < $2 ? $1 : $2)) frags=$(($3 < 257 ? $3 : 257)) "
+
+	driver_up peer_credits="$1"
+	dial --depth "$2" --frags "$3" put:70000 flood:$(($2 + 9))
+	assert_match "$OUTPUT" "connected $terms"
+
+	listen "$HIGHER" --depth "$2" --frags "$3" serve
+	drive "$HIGHER" --size 8 --count $(($1 + 9)) --concurrency $(($1 + 9))
+	assert_match "$(peer_output "$HIGHER")" "connected $terms"
+}
+
+checksums()
+{
+	local form
+
+	driver_up
+	for form in signed unsigned; do
+		dial --checksum $form put:3000 get:70000
+		assert_fields "$OUTPUT" checksummed=0
+	done
+
+	tune cksum 1
+	dial --big-endian ping get:3976 put:70000 get:70000
+	assert_fields "$OUTPUT" "checksummed=$(field "$OUTPUT" messages)"
+}
+
+keepalives()
+{
+	driver_up keepalive=1
+	dial noops:2 ping
+	# In version 1 each costs a credit, which must come back.
+	dial --v1 noops:2 ping
+
+	tune keepalive 0
+	dial ping serve:3
+	assert_fields "$OUTPUT" noops=0 closed=false
+}
+
+withheld_credits_come_late()
+{
+	driver_up
+	listen "$HIGHER" "$@" withhold serve:3 relent serve
+	drive "$HIGHER" --size 8 --count 30 --concurrency 30 --bare
+	assert_ge "$(field "$(<"$DEBUGFS/connections")" stalls)" 1 stalls
+}
+
+restart_closes_old_connections()
+{
+	driver_up
+	peer_start "$LOWER" connected --stamp 7 connect "$DRIVER" ping stall
+	wait_for 60 interface_has conns 1
+
+	# Only the node at that address may say that it has restarted.
+	assert_fails "why=fatal" o2ib-peer --addr "$HIGHER" --claim "$LOWER" connect "$DRIVER"
+	interface_has conns 1
+
+	dial ping
+	assert_match "$OUTPUT" "why=conn_stale.connected"
+	peer_finish "$LOWER"
+}
+
+test_case "a current node" kind_of_node "depth=8 frags=257 version=2"
+test_case "a version 1 node" falls_back_to_v1
+test_case "a big-endian node" kind_of_node "depth=8 frags=257 version=2" --big-endian
+test_case "an old node with 256 scattered fragments" \
+	kind_of_node "depth=8 frags=256 version=2" --frags 256 --scatter 256
+test_case row_16_depth_8_meets_255 negotiates 8 255 257
+test_case row_16_depth_255_meets_8_and_256_fragments negotiates 255 8 256
+test_case row_16_depth_42_meets_33_and_258_fragments negotiates 42 33 258
+test_case row_16_depth_255_meets_255 negotiates 255 255 257
+test_case "checksums of either form are taken, and sent on request" checksums
+test_case "keepalives are sent unless turned off" keepalives
+test_case "sends wait for withheld credits" withheld_credits_come_late
+test_case "sends wait for withheld credits in version 1" withheld_credits_come_late --v1
+test_case "a restart closes old connections, and an impostor's does not" restart_closes_old_connections
+run_cases
