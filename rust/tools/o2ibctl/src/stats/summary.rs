@@ -75,7 +75,7 @@ fn write_connections<'a>(
     }
     match conns.len() {
         0 => writeln!(f, "\nNo connections"),
-        ..=MOST_ROWS => write!(f, "\n{table}"),
+        1..=MOST_ROWS => write!(f, "\n{table}"),
         all => writeln!(
             f,
             "\n{table}and {} more: see o2ibctl peers",

@@ -1,0 +1,209 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# o2ibctl and the standalone node, as an administrator meets them.
+
+# shellcheck source=selftests/lib.sh
+source "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/standalone.sh
+source "$SELFTESTS/lib/standalone.sh"
+
+readonly ABSENT=192.0.2.9@o2ib
+readonly PARAMETERS=/sys/module/ko2iblnd/parameters
+
+# exits STATUS REGEX COMMAND [ARGUMENT]...
+exits()
+{
+	local status=0
+
+	OUTPUT=$("${@:3}" 2>&1) || status=$?
+	assert_match "$OUTPUT" "$2" "the output of '${*:3}'"
+	assert_eq "$status" "$1" "the exit status of '${*:3}'"
+}
+
+# load_fails REGEX PARAMETER...
+load_fails()
+{
+	local lines
+
+	lines=$(dmesg | wc -l)
+	assert_fails insmod insmod "$KO" "${@:2}"
+	assert_match "$(dmesg | tail -n "+$((lines + 1))")" "$1" "the kernel log"
+}
+
+bad_loads()
+{
+	ip link add plain0 up type dummy
+	defer ip link del plain0
+	load_fails 'ipif_name=eth9: no such network interface' ipif_name=eth9
+	load_fails 'no such network interface, the name is too long' ipif_name=abcdefghijklmnop
+	load_fails 'ipif_name=plain0: the interface has no IPv4 address' ipif_name=plain0
+	load_fails 'net_number=65536 is not in' ipif_name=eth0 net_number=65536
+
+	exits 1 'not loaded' o2ibctl ping "$PEER"
+	exits 1 '"ok":false.*not loaded' o2ibctl stats --json
+}
+
+pings()
+{
+	standalone_up net_number=3
+	exits 0 "${PEER}3 answered in .*standalone node with ${PEER}3.*3 of 3 answered" \
+		o2ibctl ping "${PEER}3" --count 3
+	exits 0 "\"features\":6,\"pid\":12345,\"nids\":..\"nid\":\"${SELF}3\",\"up\":true" \
+		o2ibctl ping "${SELF}3" --json
+	exits 1 "not on this node's net" o2ibctl ping "$PEER"
+	barrier
+	assert_eq "$(messages pings)" 4 "pings answered"
+}
+
+root_only()
+{
+	local nobody=(setpriv --reuid=65534 --regid=65534 --clear-groups)
+
+	standalone_up
+	assert_eq "$(stat -c %a:%U /dev/ko2iblnd)" 600:root "the device's mode and owner"
+	exits 1 'only root.*Permission denied' "${nobody[@]}" "$(command -v o2ibctl)" ping "$PEER"
+	exits 1 'CAP_SYS_ADMIN.*not permitted' setpriv --bounding-set=-sys_admin o2ibctl ping "$PEER"
+}
+
+open_file_pins_module()
+{
+	standalone_up
+	assert_fails 'in use' rmmod ko2iblnd </dev/ko2iblnd
+}
+
+absent_node()
+{
+	standalone_up
+	exits 1 '"errno":113,"health":"network_timeout","cause":"no_address".*node absent' \
+		o2ibctl ping "$ABSENT" --timeout 120 --json
+	exits 1 'no connection was made in 0.2 s' o2ibctl ping 192.0.2.10@o2ib --timeout 0.2
+	exits 1 '"failed":20,.*"cause":"no_address"' \
+		o2ibctl bench "$ABSENT" --json --bare --keep-going --count 20 --concurrency 20
+	wait_for 60 all_finalized
+}
+
+# These fail inside the driver's send, which must not be called again from there.
+immediate_failures()
+{
+	standalone_up
+	exits 1 '"failed":5000,' o2ibctl bench "${PEER}7" --json --bare --keep-going --count 5000 \
+		--size 0 --concurrency 1000
+	wait_for 60 all_finalized
+}
+
+bad_arguments()
+{
+	exits 2 'such as 192.0.2.1@o2ib' o2ibctl ping node2
+	exits 2 'size is above 1 MiB' o2ibctl bench "$PEER" --size 2M
+	exits 2 '"ok":false.*offset is above' o2ibctl bench "$PEER" --offset 4096 --json
+}
+
+# The module checks a plan itself, and takes one from an older or a newer tool.
+abi()
+{
+	standalone_up
+	on_node 1 python3 - <<-'END'
+		import errno, fcntl, os, struct
+		device = os.open("/dev/ko2iblnd", os.O_RDONLY)
+		def call(number, data):
+		    try:
+		        fcntl.ioctl(device, 3 << 30 | len(data) << 16 | 0xB900 | number, data)
+		    except OSError as error:
+		        return errno.errorcode[error.errno]
+		    return "ok"
+		def plan(version=1, size=0):
+		    return struct.pack("=IIQQQ6I8x", version, 0, 0, 1, 0, 0, size, 0, 0, 1, 1)
+		found = [call(0x43, bytes(336)), call(0x7F, b"x"), call(0x40, plan(version=2)),
+		         call(0x40, plan(size=2 << 20)), call(0x40, plan() + b"\1"),
+		         call(0x40, plan() + b"\0"), call(0x40, plan()[:56]), call(0x43, bytes(8))]
+		assert found == "ENOENT ENOTTY EPROTO EINVAL E2BIG ok ok ok".split(), found
+	END
+}
+
+is_moving()
+{
+	(($(messages given) > $1 + 100))
+}
+
+interrupts()
+{
+	local status=0 given
+
+	standalone_up
+	((NODE == 1)) || return 0
+	o2ibctl bench "$PEER" --size 160 --time 3600 --json >/tmp/result &
+	defer end_job $!
+	wait_for 60 is_moving 0
+	kill -TERM $!
+	wait $! || status=$?
+	assert_eq "$status" 130 "the exit status"
+	RESULT=$(</tmp/result)
+	assert_fields "$RESULT" interrupted=true failed=0 "completed=$(field "$RESULT" begun)"
+
+	given=$(messages given)
+	o2ibctl bench "$PEER" --size 64K --time 3600 --verify --threads 4 >/dev/null &
+	wait_for 60 is_moving "$given"
+	end_job $!
+	wait_for 60 all_finalized
+}
+
+setting()
+{
+	standalone_up
+	exits 0 $'^keepalive=30\nqueue_depth=16\ntimeout=20$' \
+		o2ibctl set timeout=20 keepalive=30 queue-depth=16
+	assert_eq "$(cat "$PARAMETERS"/{timeout,keepalive,queue_depth})" $'20\n30\n16'
+
+	exits 2 'peer_credits is fixed at load' o2ibctl set timeout=21 peer_credits=32
+	exits 0 '"keepalive":30,.*"timeout":20' o2ibctl set --json
+	assert_no_match "$OUTPUT" peer_credits
+}
+
+prometheus()
+{
+	standalone_up
+	bench --size 64K --count 10
+	barrier
+	((NODE == 1)) || return 0
+	o2ibctl stats --prometheus --output /tmp/ko2iblnd.prom
+	assert_match "$(</tmp/ko2iblnd.prom)" \
+		$'\nko2iblnd_up 1\n'".*_total.ni=\"$SELF\",peer=\"$PEER\". [1-9]"
+	promtool check metrics </tmp/ko2iblnd.prom
+}
+
+shows()
+{
+	SCREEN=$(tmux capture-pane -p)
+	[[ $SCREEN =~ $1 ]]
+}
+
+top_in_a_terminal()
+{
+	standalone_up
+	((NODE == 1)) || return 0
+	o2ibctl bench "$PEER" --size 64K --concurrency 1 --late 20 --time 3600 >/dev/null &
+	defer end_job $!
+	tmux new-session -d -x 80 -y 24 'o2ibctl top --interval 0.5; echo "status $?"; read -r'
+	defer tmux kill-server
+
+	wait_for 60 shows "by load.*CREDITS.$PEER +[0-9.]+ [KM]iB +[0-9.]+ K?i?B +[1-9]"
+	tmux send-keys s
+	wait_for 60 shows 'by stalls'
+	tmux send-keys q
+	wait_for 60 shows '^status 0'
+}
+
+test_case "a load that can't work says why" bad_loads
+test_case "pings, on another net and to itself" pings
+test_case "the device is for root only" root_only
+test_case "an open device pins the module" open_file_pins_module
+test_case "an absent node fails, and says why" absent_node
+test_case "sends that fail at once" immediate_failures
+test_case "bad arguments" bad_arguments
+test_case "the ioctls check sizes and versions" abi
+test_case "a run can be interrupted or killed" interrupts
+test_case "set writes all parameters or none" setting
+test_case "promtool accepts the metrics" prometheus
+test_case "top at 80 columns" top_in_a_terminal
+run_cases

@@ -1,0 +1,230 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Data between two standalone nodes. Unless a case says otherwise, both send at once.
+#
+# lab-variant: rxe --provider rxe
+# lab-variant: siw --provider siw
+# lab-slow-variant: debug --kernel debug --cpus 2 --timeout 1800
+
+# shellcheck source=selftests/lib.sh
+source "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/standalone.sh
+source "$SELFTESTS/lib/standalone.sh"
+
+readonly MIB=1048576
+# One size that travels in an IMMEDIATE, and one that takes RDMA.
+readonly BOTH_WAYS=(1000 70000)
+
+# Runs a case between two fresh nodes, which must end with every message finalized.
+with_nodes()
+{
+	standalone_up
+	"$@"
+	barrier
+	wait_for 60 all_finalized
+}
+
+# intact COUNT BYTES [OPTION]...
+# COUNT verified transfers must move BYTES each.
+intact()
+{
+	bench --verify --count "$1" "${@:3}"
+	assert_match "$RESULT" "\"completed\":$1,\"failed\":0,\"corrupt\":0,\"bytes\":$(($1 * $2)),"
+}
+
+sizes_and_offsets()
+{
+	local size offset
+
+	for size in 0 1 3976 3977 4096 65536 "$MIB"; do
+		barrier
+		for offset in 0 1 4095; do
+			intact 3 "$size" --op "$1" --size "$size" --offset "$offset" --concurrency 2
+		done
+	done
+}
+
+corruption_is_seen()
+{
+	local -A words=(
+		[flip]='byte 0 arrived wrong'
+		[stale]='byte [0-9] (arrived wrong|never arrived)'
+		[missing]='byte LAST never arrived'
+		[outside]='byte END of the buffer, outside the transfer, changed'
+	)
+	local size how expected
+
+	for size in "${BOTH_WAYS[@]}"; do
+		for how in "${!words[@]}"; do
+			bench_fails --op "$1" --size "$size" --offset 5 --count 2 --verify \
+				--corrupt "$how" --keep-going
+			assert_match "$RESULT" '"completed":0,"failed":0,"corrupt":2,'
+			expected=${words[$how]/LAST/$((size - 1))}
+			assert_match "$RESULT" "${expected/END/$((size + 5))}"
+		done
+	done
+}
+
+# each_way FUNCTION
+# Calls FUNCTION with each operation and each of the two sizes.
+each_way()
+{
+	local op size
+
+	for op in put get; do
+		for size in "${BOTH_WAYS[@]}"; do
+			"$1" "$op" "$size"
+		done
+	done
+}
+
+# There are more requests than credits, so the parked ones hold the others back.
+late()
+{
+	intact 20 "$2" --op "$1" --size "$2" --late 100 --concurrency 20
+	assert_ge "$(field "$RESULT" min | cut -d. -f1)" 100000 "the least latency in us"
+}
+
+truncated()
+{
+	local kept
+
+	for kept in 0 1 $(($2 - 1)); do
+		intact 2 "$kept" --op "$1" --size "$2" --offset 4095 --truncate "$kept"
+	done
+}
+
+unmatched()
+{
+	local size
+
+	for size in "${BOTH_WAYS[@]}"; do
+		bench --op put --size "$size" --count 20 --no-match
+		assert_fields "$RESULT" completed=20 bytes=0
+	done
+	bench_fails --op get --size 70000 --count 20 --no-match --keep-going
+	assert_fields "$RESULT" failed=20 errno=61 health=remote_error
+	bench_fails --op get --size 1000 --count 1 --no-match --timeout 0.5 --bare
+	assert_fields "$RESULT" failed=1 errno=110 cause=no_answer
+
+	intact 2 70000 --size 70000
+	barrier
+	assert_eq "$(messages unmatched)" 61 "unmatched requests"
+}
+
+reentrant()
+{
+	intact 40 "$2" --op "$1" --size "$2" --reenter --concurrency 16
+}
+
+reentry()
+{
+	each_way reentrant
+	# Between two echoes, nothing but the first one's end comes sooner than the deadline.
+	until (($(messages reentered) > 0)); do
+		((${tries:=0} < 200)) || fail "nothing was received from inside finalize"
+		tries=$((tries + 1))
+		sleep 0.1
+	done
+}
+
+# A buffer with a gap may be refused, but must not be moved wrongly or harm the connection.
+gapped()
+{
+	local side
+
+	for side in local remote; do
+		RESULT=$(o2ibctl bench "$PEER" --json --op "$1" --size "$2" --offset 3500 --count 4 \
+			--verify --gap "$side" --keep-going --timeout 5) || true
+		assert_match "$RESULT" '"completed":4,"failed":0,"corrupt":0,' "a $side gap"
+	done
+}
+
+# Node 1 sends 7 large and 50 small PUTs, and fetches 3 large and 20 small GETs.
+counters_add_up()
+{
+	local out=$((7 * MIB + 50 * 160)) in=$((3 * 65536 + 20 * 1000)) file
+
+	if ((NODE == 1)); then
+		bench --bare --op put --size 1M --count 7
+		bench --bare --op put --size 160 --count 50
+		bench --bare --op get --size 64K --count 3
+		bench --bare --op get --size 1000 --count 20
+	fi
+	barrier
+	wait_for 60 all_finalized
+	# Node 1 gives the driver 80 requests and a sink for each of 20 REPLYs.
+	assert_fields "$(<"$MESSAGES")" "given=$((NODE == 1 ? 100 : 80))" failed=0
+	for file in interfaces peers connections; do
+		if ((NODE == 1)); then
+			assert_fields "$(<"$DEBUGFS/$file")" "bytes_sent=$out" "bytes_received=$in" \
+				messages_sent=80 messages_received=20 messages_failed=0
+		else
+			assert_fields "$(<"$DEBUGFS/$file")" "bytes_sent=$in" "bytes_received=$out" \
+				messages_sent=20 messages_received=80 messages_failed=0
+		fi
+	done
+	((NODE == 1)) || return 0
+	assert_fields "$(o2ibctl peers --json)" "peer=$PEER" "bytes_sent=$out"
+	assert_match "$(o2ibctl peers)" "$PEER +1 +8 +0 +7.01 MiB +212 KiB"
+	assert_fields "$(o2ibctl stats --json)" host=standalone "bytes_received=$in" given=100
+	assert_match "$(o2ibctl stats)" 'sent +7.01 MiB in 80 messages'
+	assert_match "$(o2ibctl stats --prometheus)" "ko2iblnd_sent_bytes_total.ni=\"$SELF\". $out"$'\n'
+}
+
+several_processes()
+{
+	local pids=() pid
+
+	intact 30 70000 --op put --size 70000 &
+	pids+=($!)
+	intact 30 70000 --op get --size 70000 --threads 8 &
+	pids+=($!)
+	intact 300 100 --op get --size 100 --concurrency 64 &
+	pids+=($!)
+	bench --op ping --count 300 &
+	pids+=($!)
+	for pid in "${pids[@]}"; do
+		wait "$pid"
+	done
+}
+
+# 80 MiB are due at once, and a node keeps 64 MiB for its peers' requests.
+scratch_is_bounded()
+{
+	on_node 1 intact 80 "$MIB" --size 1M --concurrency 80 --late 1000
+	barrier
+	assert_fields "$(<"$MESSAGES")" dropped=0 corrupt=0
+}
+
+# Node 2 unloads while it holds requests that are not due for a minute.
+unload_with_parked_requests()
+{
+	if ((NODE == 1)); then
+		standalone_up
+		bench_fails --op put --size 70000 --count 4 --late 60000 --keep-going
+		assert_fields "$RESULT" failed=4
+		wait_for 60 all_finalized
+	else
+		insmod "$KO" ipif_name=eth0
+		barrier
+		wait_for 60 grep -qw parked=4 "$MESSAGES"
+		rmmod ko2iblnd
+	fi
+}
+
+for op in put get; do
+	test_case "$op: every size at every offset" with_nodes sizes_and_offsets "$op"
+	test_case "$op: --verify sees each kind of damage" with_nodes corruption_is_seen "$op"
+done
+test_case "a late receive" with_nodes each_way late
+test_case "a truncated PUT and a short reply" with_nodes each_way truncated
+test_case "requests that match nothing" with_nodes unmatched
+test_case "sends from parse and receives from finalize" with_nodes reentry
+test_case "buffers with a gap" with_nodes each_way gapped
+test_case "the counters add up" with_nodes counters_add_up
+test_case "several processes at once" with_nodes several_processes
+test_case "requests wait for scratch memory" with_nodes scratch_is_bounded
+test_case "unloading drops parked requests" unload_with_parked_requests
+run_cases
