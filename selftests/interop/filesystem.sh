@@ -1,0 +1,109 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A Lustre file system in node 2's memory, mounted on node 1. Its back end is
+# experimental, so each pairing has a fresh server, and C to C is the control.
+#
+# lab-variant: c-c --env PAIRING=c-c
+# lab-variant: rust-c --env PAIRING=rust-c
+# lab-variant: c-rust --env PAIRING=c-rust
+# lab-variant: rust-rust --env PAIRING=rust-rust
+
+# shellcheck source=selftests/interop/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+readonly MOUNT=/mnt/lustre ORIGINAL=/dev/shm/original
+
+# obdclass draws a warning about the flags of a workqueue.
+lab-allow-log 'workqueue: .* is using neither WQ_PERCPU'
+
+# mount_target MDT|OST
+mount_target()
+{
+	mkdir -p "/mnt/$1"
+	LUSTRE=$LUSTRE/lustre OSD_WBC_FSNAME=lab OSD_WBC_TGT_TYPE=$1 OSD_WBC_INDEX=0 \
+		OSD_WBC_PRIMARY_MDT=1 OSD_WBC_MGS_NID=$(nid 2) \
+		mount -t lustre lustre-wbcfs "/mnt/$1"
+}
+
+ost_is_connected()
+{
+	[[ $(lctl get_param -n 'osc.lab-OST0000-osc-[^M]*.ost_server_uuid') =~ FULL|IDLE ]]
+}
+
+mount_everything()
+{
+	local drivers=("${PAIRING%-*}" "${PAIRING#*-}")
+
+	lnet_load "${drivers[NODE - 1]}" peer_credits=32
+	lnet_add o2ib eth0
+	modprobe lustre
+	if ((NODE == 2)); then
+		modprobe -a osd_wbcfs mgs mdt ofd mdd lod osp
+		mount_target MDT
+		mount_target OST
+		lctl set_param -n mdt.lab-MDT0000.identity_upcall=NONE
+	else
+		head -c $(((24 << 20) + 12345)) /dev/urandom >"$ORIGINAL"
+	fi
+	barrier
+	((NODE == 1)) || return 0
+	mkdir -p "$MOUNT"
+	mount -t lustre "$(nid 2):/lab" "$MOUNT"
+	wait_for 120 ost_is_connected
+}
+
+# assert_intact FILE [DD_OPERAND]...
+# The data must really come from the server.
+assert_intact()
+{
+	local before
+
+	sync "$1"
+	lctl set_param -n 'ldlm.namespaces.*.lru_size=clear'
+	echo 3 >/proc/sys/vm/drop_caches
+	before=$(lnet_stat recv_length)
+	dd if="$1" bs=4M status=none "${@:2}" | cmp - "$ORIGINAL"
+	assert_ge $(($(lnet_stat recv_length) - before)) $((24 << 20)) "the bytes received"
+}
+
+buffered()
+{
+	dd if="$ORIGINAL" of="$MOUNT/buffered" bs=100000 status=none
+	assert_intact "$MOUNT/buffered"
+}
+
+direct()
+{
+	dd if="$ORIGINAL" of="$MOUNT/direct" bs=4M oflag=direct status=none
+	assert_intact "$MOUNT/direct" iflag=direct
+}
+
+has_sent()
+{
+	(($(lnet_stat send_length) >= $1))
+}
+
+# The link is slowed so that the write is sure to be under way.
+disconnect_in_mid_write()
+{
+	local writer before
+
+	before=$(lnet_stat send_length)
+	tc qdisc add dev eth0 root netem rate 16mbit
+	dd if="$ORIGINAL" of="$MOUNT/cut" bs=4M oflag=direct status=none &
+	writer=$!
+	wait_for 60 has_sent $((before + (2 << 20)))
+	lctl --net o2ib disconnect "$(nid 2)"
+	kill -0 "$writer" || fail "the write had ended before the disconnect"
+	tc qdisc del dev eth0 root
+	wait "$writer"
+	assert_intact "$MOUNT/cut"
+}
+
+test_case "mount" mount_everything
+test_case "buffered I/O" on_node 1 buffered
+test_case "direct I/O" on_node 1 direct
+test_case "a disconnect in mid-write" on_node 1 disconnect_in_mid_write
+test_case "unmount" on_node 1 umount "$MOUNT"
+run_cases

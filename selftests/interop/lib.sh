@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What every suite against real Lustre starts with.
+
+# shellcheck source=selftests/lib.sh
+source "${BASH_SOURCE[0]%/*}/../lib.sh"
+# shellcheck source=selftests/lib/lnet.sh
+source "$SELFTESTS/lib/lnet.sh"
+# shellcheck source=selftests/lib/lst.sh
+source "$SELFTESTS/lib/lst.sh"
+
+[[ -v KO_C ]] || fail "this suite needs --lustre, and a tree in which Lustre's ko2iblnd is built"
+
+# The other one of two nodes.
+PEER=$((3 - NODE))
+
+# traffic [COMMAND [ARGUMENT]...]
+# Runs COMMAND, or lst_verify_all, from node 1 against node 2, or against $SERVER if that is set.
+# Every message must have been given back afterwards.
+traffic()
+{
+	[[ -d /sys/module/lnet_selftest ]] || lst_load
+	barrier
+	on_node 1 lst_session "$(nid 1)" "${SERVER:-$(nid 2)}" "${@:-lst_verify_all}"
+	barrier
+	wait_for 60 lnet_is_idle
+}
+
+some_traffic()
+{
+	traffic lst_verify 2 4 8 4096 1048576
+}
+
+# assert_nodes_agree TEXT WHAT
+# TEXT must be the same on both nodes, but for their addresses.
+assert_nodes_agree()
+{
+	local text=${1//.$NODE@/.self@}
+
+	echo "${text//.$PEER@/.peer@}" >"$SHARED/text$NODE"
+	barrier
+	on_node 1 assert_eq "$(<"$SHARED/text1")" "$(<"$SHARED/text2")" "$2"
+	barrier
+}
+
+# Prints what can be configured about this node's nets.
+net_settings()
+{
+	lnetctl net show -v 1 | grep -Ev '_(count|samples|nsec):'
+}
+
+# set_parameter MODULE NAME VALUE
+# For the length of the case.
+set_parameter()
+{
+	local file=/sys/module/$1/parameters/$2
+
+	defer _write "$file" "$(<"$file")"
+	_write "$file" "$3"
+}
+
+_write()
+{
+	echo "$2" >"$1"
+}

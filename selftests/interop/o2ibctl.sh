@@ -1,0 +1,90 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# o2ibctl on node 1, whose host is LNet, with Lustre's own driver on node 2.
+
+# shellcheck source=selftests/interop/lib.sh
+source "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/doctor.sh
+source "$SELFTESTS/lib/doctor.sh"
+
+readonly OTHER=192.0.2.2@o2ib
+
+# up_with PARAMETERS_OF_NODE_1 PARAMETERS_OF_NODE_2 [NET_OF_NODE_2]
+up_with()
+{
+	local parameters nets=(o2ib "${3:-o2ib}")
+
+	read -ra parameters <<<"${!NODE}"
+	lnet_up "rust c" "${parameters[@]}"
+	lnet_add "${nets[NODE - 1]}" eth0
+	barrier
+}
+
+commands()
+{
+	up_with '' ''
+	((NODE == 1)) || return 0
+	assert_match "$(o2ibctl ping "$OTHER")" "answered in .* with $OTHER"
+	assert_fails 'node absent' o2ibctl ping 192.0.2.9@o2ib --timeout 60
+	assert_fails lnet_selftest o2ibctl bench "$OTHER"
+	assert_match "$(o2ibctl peers)" "$OTHER +1 +8 "
+	assert_match "$(o2ibctl top --interval 0.1)" "$OTHER "
+	assert_match "$(o2ibctl stats)" 'on eth0 .rdma0., link up, lnet host'
+	assert_eq "$(o2ibctl set timeout=20)" timeout=20
+	o2ibctl stats --prometheus | promtool check metrics
+	FINDINGS=$(o2ibctl doctor "$OTHER")
+	assert_no_match "$FINDINGS" 'PROBLEM|warning'
+}
+
+no_net()
+{
+	lnet_up "rust c"
+	on_node 1 diagnoses problem:no_net 'lnetctl net add' --interface eth0
+}
+
+# staged LEVEL:CHECK REGEX UP_WITH_ARGUMENT...
+staged()
+{
+	up_with "${@:3}"
+	on_node 1 diagnoses "$1" "$2" "$OTHER"
+}
+
+mtu_mismatch()
+{
+	on_node 2 drop_large_packets
+	staged problem:mtu_mismatch 'MTU of 9000.*1500 bytes pass' '' ''
+}
+
+sees_starvation()
+{
+	[[ $(o2ibctl doctor --json) == *credit_starvation*"$OTHER"* ]]
+}
+
+# Node 1 has far more requests to send than LNet has credits, on a link that delays them.
+overload()
+{
+	tc qdisc add dev eth0 root netem delay 100ms
+	lst_start -1 64 ping
+	wait_for 60 sees_starvation
+	tc qdisc del dev eth0 root
+	lst_stop
+}
+
+credit_starvation()
+{
+	up_with '' ''
+	traffic overload
+}
+
+test_case "every command works, or says what to use" commands
+test_case "doctor: LNet has no net" no_net
+test_case "doctor: another service port" staged problem:no_listener 'port 988' service=988 ''
+test_case "doctor: a wrong net number" staged problem:wrong_net 'number is not 0' '' '' o2ib1
+test_case "doctor: an unprivileged port" staged problem:privileged_port unprivileged \
+	use_privileged_port=0 require_privileged_port=1
+test_case "doctor: a lowered depth" staged warning:depth_lowered 'depth of 8.*offers 32' \
+	peer_credits=32 peer_credits=8
+test_case "doctor: a smaller MTU on the path" mtu_mismatch
+test_case "doctor: LNet runs out of credits" credit_starvation
+run_cases

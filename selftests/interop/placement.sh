@@ -1,0 +1,166 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Where an interface runs: CPU partitions, network namespaces, traffic classes and bonds.
+#
+# lab-options: --cpus 2 --numa 2 --spare-nic --timeout 1200
+
+# shellcheck source=selftests/interop/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+# poller_cpus NID
+poller_cpus()
+{
+	grep "ni=$1 " "$LNET_DEBUGFS/pollers" | grep -o ' cpu=[0-9]*' | cut -d= -f2 | sort -u | xargs
+}
+
+# LNet makes a partition of each NUMA node, and each node has one CPU.
+partitions()
+{
+	lnet_up "$1"
+	lnet_add o2ib eth0 --cpt '[1]'
+	lnet_add o2ib5 eth0
+	assert_eq "$(lnet_net_value o2ib CPT)" '"[1]"'
+	assert_eq "$(lnet_net_value o2ib5 CPT)" '"[0,1]"'
+	assert_nodes_agree "$(net_settings)" "the settings"
+	if [[ $DRIVER == rust ]]; then
+		assert_eq "$(poller_cpus "$(nid "$NODE")")" 1
+		assert_eq "$(poller_cpus "$(nid "$NODE")5")" "0 1"
+	fi
+	some_traffic
+}
+
+# Connections are opened by a task outside the namespace.
+namespace()
+{
+	local inside=(ip netns exec lustre)
+
+	ip netns add lustre
+	defer ip netns del lustre
+	ip link set spare0 netns lustre
+	defer "${inside[@]}" ip link set spare0 netns 1
+	"${inside[@]}" ip address add "203.0.113.$NODE/24" dev spare0
+	"${inside[@]}" ip link set spare0 up
+	"${inside[@]}" rdma link add inside type rxe netdev spare0
+	defer "${inside[@]}" rdma link del inside
+
+	lnet_up "$1"
+	assert_fails . lnet_add o2ib spare0
+	"${inside[@]}" lnetctl net add --net o2ib --if spare0 --skip-mr-route-setup
+	lst_load
+	barrier
+	on_node 1 lst_session 203.0.113.{1,2}@o2ib lst_verify 2 4 8 4096 1048576
+}
+
+# Node 2 looks at the packets of a connection that node 1 opens.
+type_of_service()
+{
+	local capture
+
+	lnet_up "$1"
+	on_node 1 lnet_add o2ib eth0 --tos 104
+	on_node 2 lnet_add o2ib eth0
+	if ((NODE == 2)); then
+		timeout 60 tcpdump -Z root -npi eth0 -c 1 -w /dev/null 2>/run/tcpdump \
+			'udp port 4791 and src 192.0.2.1 and ip[1] & 0xfc == 104' &
+		capture=$!
+		wait_for 30 grep -qs listening /run/tcpdump
+	fi
+	barrier
+	on_node 1 lnet_ping "$(nid 2)"
+	on_node 2 wait "${capture-}"
+	rm -f /run/tcpdump
+}
+
+# Soft-RoCE receives on the bond, not on its members.
+make_bond()
+{
+	rdma link del rdma0
+	ip -batch - <<-EOF
+		address flush dev eth0
+		link set eth0 down
+		link set spare0 down
+		link add bond0 mtu $MTU type bond mode active-backup miimon 100
+		link set eth0 master bond0
+		link set spare0 master bond0
+		address add 192.0.2.$NODE/24 dev bond0
+		link set bond0 up
+	EOF
+	defer remove_bond
+	rdma link add rdma0 type rxe netdev bond0
+	wait_for 30 active_member_is eth0
+}
+
+remove_bond()
+{
+	rdma link del rdma0
+	ip link del bond0
+	ip address add "192.0.2.$NODE/24" dev eth0
+	ip link set eth0 up
+	rdma link add rdma0 type rxe netdev eth0
+}
+
+active_member_is()
+{
+	[[ $(</sys/class/net/bond0/bonding/active_slave) == "$1" ]]
+}
+
+start_on_bond()
+{
+	on_node 1 make_bond
+	lnet_up "$1" dev_failover=1 timeout=5
+	on_node 1 lnet_add o2ib bond0
+	on_node 2 lnet_add o2ib eth0
+	barrier
+	on_node 1 lnet_ping "$(nid 2)"
+}
+
+pings_get_through()
+{
+	for _ in 1 2 3 4; do
+		lnet_ping "$(nid "$PEER")" 8 2>/dev/null || return
+	done
+}
+
+# A node learns that a connection is dead only by sending on it, and takes its connections in turn.
+recover()
+{
+	barrier
+	wait_for 120 pings_get_through
+}
+
+# The kernel renews the bond's GIDs, which breaks the connections that use them.
+bond_loses_a_cable()
+{
+	start_on_bond "$1"
+	if ((NODE == 1)); then
+		defer lab-link eth0 up
+		lab-link eth0 down
+		wait_for 30 active_member_is spare0
+		wait_for 30 lnet_net_is o2ib status up
+	fi
+	recover
+	some_traffic
+}
+
+# To the driver, this is what a failover between two adapters looks like. C would block the removal.
+bond_changes_device()
+{
+	start_on_bond "$1"
+	if ((NODE == 1)); then
+		rdma link del rdma0
+		wait_for 30 lnet_net_is o2ib fatal_error 1
+		rdma link add rdma0 type rxe netdev bond0
+		wait_for 60 lnet_net_is o2ib fatal_error 0
+	fi
+	recover
+	some_traffic
+}
+
+for_each_pairing "CPU partitions" partitions
+for_each_pairing "a network namespace" namespace
+for_each_pairing "tos" type_of_service
+for_each_pairing "a bond loses a cable" bond_loses_a_cable
+test_case "a bond changes its device: rust to rust" bond_changes_device "rust rust"
+test_case "a bond changes its device: rust to c" bond_changes_device "rust c"
+run_cases

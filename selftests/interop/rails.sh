@@ -1,0 +1,152 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Two rails, one of which fails; and what LNet hears of failures.
+#
+# lab-options: --rails 2 --timeout 1200
+
+# shellcheck source=selftests/interop/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+sends_on()
+{
+	lnet_net_value "$1" send_count
+}
+
+has_sent_on()
+{
+	(($(sends_on "$1") >= $2))
+}
+
+# wait_for_traffic NET
+wait_for_traffic()
+{
+	wait_for 120 has_sent_on "$1" $(($(sends_on "$1") + 100))
+}
+
+pull_cable()
+{
+	defer lab-link "$1" up
+	lab-link "$1" down
+}
+
+flap_under_load()
+{
+	local stalled
+
+	lst_begin "$(nid 1)" "$(nid 2)"
+	lst_start -1 8 "brw read check=full size=64K" "brw write check=full size=64K"
+	wait_for_traffic o2ib
+	wait_for_traffic o2ib1
+
+	pull_cable eth1
+	wait_for 30 lnet_net_is o2ib1 status down
+	wait_for_traffic o2ib
+	stalled=$(lnet_net_value o2ib1 put)
+	wait_for_traffic o2ib
+	assert_eq "$(lnet_net_value o2ib1 put)" "$stalled" "the PUTs on the dead rail"
+
+	lab-link eth1 up
+	wait_for 30 lnet_net_is o2ib1 status up
+	wait_for_traffic o2ib1
+	lst_stop
+	lst_end
+}
+
+# A message that is never finalized stays in LNet's count, and keeps its net from being removed.
+# LNet frees a finalized one, so a second finalize takes the count below 0 or trips an assertion.
+rail_fails()
+{
+	dmesg --clear
+	lnet_up "$1" timeout=5
+	set_parameter lnet lnet_transaction_timeout 15
+	lnet_add o2ib eth0
+	lnet_add o2ib1 eth1
+	lst_load rpc_timeout=15
+	barrier
+	on_node 1 lnetctl discover "$(nid 2)" >/dev/null
+	on_node 1 flap_under_load
+	barrier
+	wait_for 120 lnet_is_idle
+	assert_no_match "$(dmesg)" 'Bad magic|is corrupted'
+	some_traffic
+}
+
+# Node 1 has our driver, and node 2 has C.
+link_state()
+{
+	lnet_up "rust c"
+	pull_cable eth1
+	wait_for 30 grep -qx 0 /sys/class/net/eth1/carrier
+	lnet_add o2ib eth0
+	lnet_add o2ib1 eth1
+	assert_eq "$(lnet_net_value o2ib1 fatal_error)" 1
+	assert_eq "$(lnet_net_value o2ib fatal_error)" 0
+	lab-link eth1 up
+	wait_for 30 lnet_net_is o2ib1 fatal_error 0
+
+	ip address del "198.51.100.$NODE/24" dev eth1
+	defer ip address replace "198.51.100.$NODE/24" dev eth1
+	wait_for 30 lnet_net_is o2ib1 fatal_error 1
+	ip address add "198.51.100.$NODE/24" dev eth1
+	wait_for 30 lnet_net_is o2ib1 fatal_error 0
+	barrier
+	wait_for 60 lnet_ping "$(nid "$PEER" 1)"
+}
+
+# Prints the names of LNet's health counters that have risen.
+health_counters()
+{
+	lnetctl stats show | grep -E '(local|remote|network)_.*: [1-9]' | cut -d: -f1
+}
+
+# blame NID
+# Both drivers must give the same health status to a ping that fails.
+blame()
+{
+	lnetctl stats reset
+	assert_fails . lnet_ping "$1"
+	wait_for 60 lnet_is_idle
+	assert_ne "$(health_counters)" "" "the list of health counters"
+	assert_nodes_agree "$(health_counters)" "the list of health counters"
+}
+
+health_statuses()
+{
+	lnet_up "rust c"
+	lnet_add o2ib eth0
+	lnet_add "o2ib$NODE" eth1
+	barrier
+	# Nobody has this address.
+	blame "$(nid 9)"
+	# The peer listens there, but is on another net.
+	blame "198.51.100.$PEER@o2ib$NODE"
+}
+
+# Only LNet's debug log tells a notice apart from the failure of a message.
+was_notified()
+{
+	[[ $(lctl debug_kernel) == *"$(nid 1) notifying $(nid 2): down"* ]]
+}
+
+peer_goes_down()
+{
+	lnet_up_on_eth0 "$1"
+	on_node 1 lnet_ping "$(nid 2)"
+	barrier
+	on_node 2 lnetctl net del --net o2ib
+	barrier
+	((NODE == 1)) || return 0
+	wait_for 30 lnet_has_connections 0
+	lctl set_param -n debug=+net
+	defer lctl set_param -n debug=-net
+	lctl clear
+	assert_fails . lnet_ping "$(nid 2)"
+	wait_for 30 was_notified
+}
+
+for_each_pairing "a rail fails and returns under load" rail_fails
+test_case "the link-fatal flag" link_state
+test_case "health statuses" health_statuses
+for_each_pairing "a peer-down notice" peer_goes_down
+run_cases

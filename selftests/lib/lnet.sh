@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Real LNet on the lab's nodes, over either driver: "rust" is ours and "c" is Lustre's.
+# Only lnet_up and for_each_pairing need the test frame.
+
+readonly LNET_DEBUGFS=/sys/kernel/debug/ko2iblnd
+
+# nid NODE [RAIL]
+# Rail 0 is the net o2ib, and rail 1 is o2ib1.
+nid()
+{
+	if ((${2:-0})); then
+		echo "198.51.100.$1@o2ib1"
+	else
+		echo "192.0.2.$1@o2ib"
+	fi
+}
+
+# Prints the driver that is loaded, going by what only that one has.
+lnet_driver()
+{
+	if [[ ! -d /sys/module/ko2iblnd ]]; then
+		echo none
+	elif [[ -e $LNET_DEBUGFS/host ]]; then
+		[[ $(<"$LNET_DEBUGFS/host") == lnet ]] && echo rust || echo standalone
+	elif [[ -e /sys/module/ko2iblnd/version ]]; then
+		echo c
+	else
+		echo unknown
+	fi
+}
+
+# lnet_load DRIVER [PARAMETER]...
+# Loads LNet and the driver, and adds no net.
+lnet_load()
+{
+	local -A modules=([rust]=$KO [c]=$KO_C)
+
+	[[ -d /sys/module/lnet ]] || modprobe lnet || return
+	insmod "${modules[$1]}" "${@:2}" || return
+	if [[ $(lnet_driver) != "$1" ]]; then
+		echo "loaded the driver '$(lnet_driver)' instead of '$1'" >&2
+		return 1
+	fi
+	lnetctl lnet configure
+}
+
+# Removes every net, and the driver. LNet stays loaded.
+lnet_unload()
+{
+	[[ ! -d /sys/module/lnet_selftest ]] || rmmod lnet_selftest || return
+	lnetctl lnet unconfigure || return
+	[[ ! -d /sys/module/ko2iblnd ]] || rmmod ko2iblnd
+}
+
+# lnet_add NET INTERFACE [OPTION]...
+lnet_add()
+{
+	lnetctl net add --net "$1" --if "$2" --skip-mr-route-setup "${@:3}"
+}
+
+# lnet_ping NID [SECONDS]
+lnet_ping()
+{
+	local output
+
+	output=$(lnetctl ping --timeout "${2:-30}" "$1" 2>&1) &&
+		[[ $output == *"- nid: $1"* ]] && return
+	echo "$output" >&2
+	return 1
+}
+
+# yaml_value KEY
+# Prints the first value of KEY in lnetctl's output, and fails if there is none.
+yaml_value()
+{
+	local text pattern="(^|[[:space:]])$1: ([^"$'\n'"]*)"
+
+	IFS= read -rd '' text || true
+	[[ $text =~ $pattern ]] && echo "${BASH_REMATCH[2]}"
+}
+
+# lnet_stat KEY
+lnet_stat()
+{
+	lnetctl stats show | yaml_value "$1"
+}
+
+# lnet_net_value NET KEY
+lnet_net_value()
+{
+	lnetctl net show --net "$1" -v 3 | yaml_value "$2"
+}
+
+# lnet_net_is NET KEY VALUE
+lnet_net_is()
+{
+	[[ $(lnet_net_value "$1" "$2") == "$3" ]]
+}
+
+# lnet_has_connections COUNT [NET]
+# Those that lnet_selftest has the node open to itself are left out.
+lnet_has_connections()
+{
+	local lines
+
+	mapfile -t lines < <(lctl --net "${2:-o2ib}" conn_list | grep @ | grep -vF ".$NODE@")
+	((${#lines[@]} == $1))
+}
+
+# Whether LNet has had back every message that it handed out.
+lnet_is_idle()
+{
+	[[ $(lnet_stat msgs_alloc) == 0 ]]
+}
+
+# lnet_up PAIRING [PARAMETER]...
+# For a case: loads this node's driver of a PAIRING such as "rust c", as $DRIVER.
+lnet_up()
+{
+	local drivers
+
+	read -ra drivers <<<"$1"
+	DRIVER=${drivers[NODE - 1]}
+	defer lnet_unload
+	lnet_load "$DRIVER" "${@:2}"
+}
+
+# lnet_up_on_eth0 PAIRING [PARAMETER]...
+# The same, and returns once every node is on the net o2ib.
+lnet_up_on_eth0()
+{
+	lnet_up "$@"
+	lnet_add o2ib eth0
+	barrier
+}
+
+# for_each_pairing NAME FUNCTION [ARGUMENT]...
+# Adds a case for each pairing, which FUNCTION gets as its first argument.
+# KO2IBLND_PAIRINGS=c-c shows what Lustre's driver does on its own.
+for_each_pairing()
+{
+	local pairing
+
+	for pairing in ${KO2IBLND_PAIRINGS:-rust-rust rust-c c-rust}; do
+		test_case "$1: ${pairing/-/ to }" "$2" "${pairing/-/ }" "${@:3}"
+	done
+}
