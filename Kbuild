@@ -5,6 +5,10 @@
 
 obj-m := ko2iblnd.o
 ko2iblnd-y := rust/ko2iblnd.o rust/bindings/helpers.o rust/bindings/params.o
+ko2iblnd-$(CONFIG_TRACEPOINTS) += rust/bindings/trace.o
+
+# The kernel's macros include trace.h again, by its path.
+CFLAGS_rust/bindings/trace.o += -I$(src)
 
 ifeq ($(KO2IBLND_TEST),1)
 rustflags-y += --cfg ko2iblnd_test

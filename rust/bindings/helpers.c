@@ -5,6 +5,7 @@
  */
 
 #include "params.h"
+#include "trace.h"
 
 #include "os.c"
 #include "rdma.c"

@@ -22,4 +22,7 @@
 
 pub use kernel::bindings::{bio_vec, dentry, page, seq_file, workqueue_struct};
 
+#[cfg(CONFIG_TRACEPOINTS)]
+pub use kernel::bindings::tracepoint;
+
 include!(env!("KO2IBLND_BINDINGS"));

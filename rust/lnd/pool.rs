@@ -17,6 +17,7 @@ use crate::{
     os::{
         log, mem, params, task,
         time::Time,
+        trace,
         wait::WaitQueue,
         work::{self, Task, WorkQueue},
     },
@@ -238,6 +239,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
                 let mut state = self.state.lock();
                 done = entry.is_some() || state.site.is_none() || hopeless() || task::is_dying();
                 if !done {
+                    trace::pool_sleep(nap, E::NAME);
                     state.counters.trips += 1;
                     state.counters.longest_nap = state.counters.longest_nap.max(nap);
                 }
@@ -349,7 +351,12 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         let result = self.fill(site);
 
         let mut state = self.state.lock();
-        state.counters.growth_ns += Time::now().nanos_since(start);
+        let (nanos, errno) = (
+            Time::now().nanos_since(start),
+            result.err().map_or(0, Error::to_errno),
+        );
+        trace::pool_growth(state.stock.size(), nanos / 1000, errno, E::NAME);
+        state.counters.growth_ns += nanos;
         match result {
             Ok(()) => state.counters.growths += 1,
             Err(_) if state.site.is_none() => {}

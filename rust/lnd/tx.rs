@@ -60,6 +60,22 @@ pub(super) enum Step {
     Invalidate,
 }
 
+impl Step {
+    /// What it posts, as a word.
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Idle => "none",
+            Self::Noop => Kind::Noop.name(),
+            Self::Immediate(_) => Kind::Immediate.name(),
+            Self::PutReq(_) => Kind::PutReq.name(),
+            Self::GetReq(_) => Kind::GetReq.name(),
+            Self::PutAck(_) => Kind::PutAck.name(),
+            Self::End(kind, ..) => kind.name(),
+            Self::Invalidate => "LOCAL_INV",
+        }
+    }
+}
+
 /// The means to lend a message's memory to the device.
 pub(super) type Bulk<H> = Region<<H as Host>::Message>;
 
@@ -73,6 +89,8 @@ pub(super) struct Tx<H: Host> {
     pub(super) verdict: Outcome,
     /// The type of the message among its posted requests, and the exchange that it opened.
     pub(super) posted: Option<(Kind, Option<Cookie>)>,
+    /// The number of its first posted request, which links its post to its completion in a trace.
+    pub(super) post_id: u32,
     /// When the host sent it, unless it is an answer.
     pub(super) born: Option<Time>,
     /// When its present deadline began to run.
@@ -89,6 +107,7 @@ impl<H: Host> Tx<H> {
             bulk: None,
             verdict: Ok(0),
             posted: None,
+            post_id: 0,
             born: None,
             since: Time::default(),
         })

@@ -16,5 +16,6 @@ pub(crate) mod pages;
 pub(crate) mod params;
 pub(crate) mod task;
 pub(crate) mod time;
+pub(crate) mod trace;
 pub(crate) mod wait;
 pub(crate) mod work;

@@ -8,7 +8,7 @@ use super::{
     requests::{Chain, Requests},
 };
 use crate::os::mem;
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{fmt, marker::PhantomData, ptr::NonNull};
 use kernel::prelude::*;
 
 /// What became of a cookie's requests.
@@ -22,6 +22,17 @@ pub(crate) enum Fate {
     Refused(Error),
     /// The queue pair was destroyed before all had completed.
     Abandoned,
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Done => "success",
+            Self::Failed(error) => error.text(),
+            Self::Refused(_) => "refused",
+            Self::Abandoned => "abandoned",
+        })
+    }
 }
 
 /// A cookie, and the numbers of its requests.
@@ -140,6 +151,11 @@ impl<S> SendQueue<'_, S> {
     /// How many doorbells have been rung, and how many requests they posted.
     pub(crate) fn totals(&self) -> (u64, u64) {
         (self.0.chain.doorbells, self.0.chain.posted)
+    }
+
+    /// The number of the next request, which is part of its `wr_id`.
+    pub(crate) fn next_number(&self) -> u32 {
+        self.0.chain.built as u32
     }
 
     /// How much memory it takes, besides the device's queue.

@@ -15,7 +15,7 @@ use super::{
     Conn,
 };
 use crate::{
-    os::{mem, task, time::Time},
+    os::{mem, task, time::Time, trace},
     proto::{
         credits::{Flow, Release, MAX_NOOPS},
         errno,
@@ -51,6 +51,8 @@ pub(in super::super) struct Gauges {
 }
 
 pub(super) struct Channel<H: Host> {
+    /// The id of its connection.
+    pub(super) conn: u64,
     pub(super) qp: QueuePair<Boxed<Tx<H>>, Boxed<Rx<H>>>,
     pub(super) seat: Seat<H>,
     /// How many buffers its own receive queue has; 0 if it shares one.
@@ -125,6 +127,7 @@ impl<H: Host> Channel<H> {
         })?;
 
         Ok(Self {
+            conn: conn.id,
             qp,
             seat,
             own_receives,
@@ -203,6 +206,7 @@ impl<H: Host> Channel<H> {
         let mut result = Ok(());
 
         while let Some((tx, fate)) = self.qp.sends().collect() {
+            trace::completion(self.conn, tx.post_id, fate);
             let (blamed, stage) = match fate {
                 Fate::Done => {
                     result = result.and(self.sent(tx));

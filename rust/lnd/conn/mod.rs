@@ -27,6 +27,7 @@ use crate::{
     os::{
         mem::{self, NoIo},
         time::Time,
+        trace,
         wait::Token,
         work::{self, Task, WorkQueue},
     },
@@ -222,6 +223,7 @@ impl<H: Host> Conn<H> {
     pub(super) fn begin(self: &Arc<Self>, adopted: Option<Id>) {
         let mut state = self.state.lock();
 
+        self.trace_phase(&state);
         (state.begun, state.adopted) = (true, adopted);
         drop(state);
         self.wake();
@@ -240,6 +242,7 @@ impl<H: Host> Conn<H> {
     fn signal(self: &Arc<Self>, event: Event) {
         let mut pending = self.events.load(Relaxed);
 
+        trace::cm_event(self.id, self.peer.nid, format_args!("{event:?}"));
         while let Err(changed) = self.events.cmpxchg(pending, pending | event.bit(), Full) {
             pending = changed;
         }
@@ -255,10 +258,29 @@ impl<H: Host> Conn<H> {
         self.state.lock().cause
     }
 
+    /// Moves on to `phase`, unless it is past that.
+    fn enter(&self, state: &mut State<H>, phase: Phase) {
+        if phase > state.phase {
+            state.phase = phase;
+            self.trace_phase(state);
+        }
+    }
+
+    fn trace_phase(&self, state: &State<H>) {
+        let cause = state.cause.map_or("none", |cause| cause.name());
+
+        trace::conn_state(self.id, self.peer.nid, state.phase.name(), cause);
+    }
+
+    fn doom(&self, state: &mut State<H>, cause: Cause) {
+        state.cause.get_or_insert(cause);
+        self.enter(state, Phase::Closing);
+    }
+
     /// Closes the connection, unless that has begun. Never sleeps. Once this returns, no new
     /// message is put on it.
     pub(super) fn close(self: &Arc<Self>, cause: Cause) {
-        self.state.lock().doom(cause);
+        self.doom(&mut self.state.lock(), cause);
         self.closing.store(true, Relaxed);
         self.peer.retire(self);
         self.wake();
@@ -281,7 +303,7 @@ impl<H: Host> Conn<H> {
             flushed = state.phase == Phase::Closing && channel.is_flushed();
         }
         if let Err(cause) = result {
-            state.doom(cause);
+            self.doom(state, cause);
         }
         drop(guard);
 
@@ -389,13 +411,6 @@ impl<H: Host> Conn<H> {
     }
 }
 
-impl<H: Host> State<H> {
-    fn doom(&mut self, cause: Cause) {
-        self.cause.get_or_insert(cause);
-        self.phase = self.phase.max(Phase::Closing);
-    }
-}
-
 impl<H: Host> WorkItem for Conn<H> {
     type Pointer = Arc<Self>;
 
@@ -414,7 +429,7 @@ impl<H: Host> WorkItem for Conn<H> {
             .advance(control)
             .and_then(|()| this.upkeep(control))
             .unwrap_or_else(|cause| {
-                this.state.lock().doom(cause);
+                this.doom(&mut this.state.lock(), cause);
                 None
             });
         let next = match this.cause() {

@@ -13,7 +13,7 @@ use super::{
     channel::{Channel, INCONSISTENT},
 };
 use crate::{
-    os::{params, time::Time},
+    os::{params, time::Time, trace},
     proto::{
         credits::{Flow, Queued, Source},
         health::{Cause, Violation},
@@ -69,9 +69,22 @@ impl<H: Host> Channel<H> {
         }
     }
 
-    fn ring(&mut self) -> Result<(), Cause> {
-        let mut sends = self.qp.sends();
+    fn trace_credits(&self) {
+        let (flow, stalled) = (&self.flow, self.stalled_since.is_some());
 
+        trace::credits(
+            self.conn,
+            flow.credits(),
+            flow.reserved(),
+            flow.owed(),
+            stalled,
+        );
+    }
+
+    fn ring(&mut self) -> Result<(), Cause> {
+        self.trace_credits();
+
+        let mut sends = self.qp.sends();
         self.last_sent = Time::now();
         sends.signal();
         sends
@@ -125,6 +138,8 @@ impl<H: Host> Channel<H> {
             self.counters.noops_sent += 1;
         }
 
+        let (id, name, len) = (self.qp.sends().next_number(), tx.step.name(), tx.len());
+        tx.post_id = id;
         let staged = match source {
             Some(source) => {
                 let stamp = Stamp {
@@ -150,6 +165,9 @@ impl<H: Host> Channel<H> {
             }
         };
 
+        let requests = self.qp.sends().next_number().wrapping_sub(id);
+        trace::post(self.conn, id, requests, len as u32, name);
+
         // `next` saw room for it.
         staged.map_err(|tx| {
             self.abort(tx, INCONSISTENT, crate::proto::health::Stage::Queued);
@@ -164,6 +182,7 @@ impl<H: Host> Channel<H> {
             (true, None) => {
                 self.stalled_since = Some(Time::now());
                 self.counters.stalls += 1;
+                self.trace_credits();
             }
             (false, Some(since)) => {
                 self.stalled_since = None;

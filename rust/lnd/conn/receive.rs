@@ -13,7 +13,7 @@ use super::{
     Conn, State,
 };
 use crate::{
-    os::time::Time,
+    os::{time::Time, trace},
     proto::{
         cm::{Event, State as Phase},
         credits::{self, Release},
@@ -135,6 +135,7 @@ impl<H: Host> Channel<H> {
             Message::parse_on(rx.buffer.bytes(), &self.envelope).map_err(Violation::Malformed)?;
         let kind = body.kind();
 
+        trace::receive(self.conn, envelope.credits, kind);
         self.flow.receive(kind, envelope.credits)?;
         self.counters.completions += 1;
         (self.mute, self.last_heard) = (None, Some(Time::now()));

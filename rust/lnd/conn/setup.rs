@@ -152,7 +152,7 @@ impl<H: Host> Conn<H> {
             (Action::Ignore, _) => Ok(()),
             (Action::Close(cause), _) => Err(cause),
             (Action::ResolveRoute, _) => {
-                self.enter(Phase::ResolvingRoute);
+                self.enter(&mut self.state.lock(), Phase::ResolvingRoute);
                 let started = control
                     .id()?
                     .resolve_route(self.interface().settings().tos, Deadlines::RESOLVE);
@@ -173,13 +173,6 @@ impl<H: Host> Conn<H> {
                 self.establish(control, terms)
             }
         }
-    }
-
-    /// Moves on to `phase`, unless the connection is closing.
-    fn enter(&self, phase: Phase) {
-        let mut state = self.state.lock();
-
-        state.phase = state.phase.max(phase);
     }
 
     fn resolve(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
@@ -229,7 +222,7 @@ impl<H: Host> Conn<H> {
             .open(control, adapter)?
             .request(self.interface().endpoint, params::cksum() != 0);
 
-        self.enter(Phase::Connecting);
+        self.enter(&mut self.state.lock(), Phase::Connecting);
         control.announced = true;
         control
             .id()?
@@ -280,7 +273,8 @@ impl<H: Host> Conn<H> {
             _ => {}
         }
         let early = channel.early.take_all();
-        (state.phase, state.terms) = (Phase::Established, terms);
+        state.terms = terms;
+        self.enter(state, Phase::Established);
         state.turn.hold();
         drop(guard);
 

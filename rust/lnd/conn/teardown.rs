@@ -12,7 +12,7 @@ use super::{
     Conn, Control,
 };
 use crate::{
-    os::{log, time::Time},
+    os::{log, time::Time, trace},
     proto::{
         cm::State as Phase,
         codec::Order,
@@ -130,7 +130,7 @@ impl<H: Host> Conn<H> {
         self.interface().past_traffic.lock().add(&last);
         remains.for_each(|tx| self.finish(tx));
 
-        self.state.lock().phase = Phase::Closed;
+        self.enter(&mut self.state.lock(), Phase::Closed);
         self.peer.closed(self);
         control.tenure = None;
     }
@@ -159,9 +159,12 @@ impl<H: Host> Channel<H> {
         };
 
         self.seat.vacate(self.qp.key());
-        self.qp.destroy(|tx, fate| match fate {
-            Fate::Failed(_) => abort(tx, Stage::Flushed),
-            Fate::Done | Fate::Refused(_) | Fate::Abandoned => abort(tx, Stage::Sending),
+        self.qp.destroy(|tx, fate| {
+            trace::completion(self.conn, tx.post_id, fate);
+            match fate {
+                Fate::Failed(_) => abort(tx, Stage::Flushed),
+                Fate::Done | Fate::Refused(_) | Fate::Abandoned => abort(tx, Stage::Sending),
+            }
         });
         self.exchanges.abandon(|tx| abort(tx, Stage::Answer));
         for queue in [

@@ -102,11 +102,10 @@ impl Kind {
             _ => return None,
         })
     }
-}
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        match self {
             Self::ConnReq => "CONNREQ",
             Self::ConnAck => "CONNACK",
             Self::Noop => "NOOP",
@@ -117,7 +116,13 @@ impl fmt::Display for Kind {
             Self::PutDone => "PUT_DONE",
             Self::GetReq => "GET_REQ",
             Self::GetDone => "GET_DONE",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
