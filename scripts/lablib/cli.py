@@ -9,6 +9,8 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
+from benchlib import profile
+
 from . import build, kernel, options, session, toolchain
 from .errors import LabError, say
 from .root import ROOT, can_share, in_root
@@ -66,6 +68,11 @@ def _run(args: Namespace) -> int:
     return session.run(options.run_spec(args, _ready_kernel(args)))
 
 
+def _profile(args: Namespace) -> int:
+    options.check(args)
+    return profile.run(args, options.run_spec(args, _ready_kernel(args)))
+
+
 def _terminate(number: int, _frame: FrameType | None) -> NoReturn:
     raise SystemExit(128 + number)
 
@@ -77,6 +84,7 @@ def main() -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)
     commands = {"setup": _setup, "exec": _exec, "build": _build, "run": _run, "shell": _run}
+    commands["profile"] = _profile
     try:
         return commands[args.command](args)
     except BrokenPipeError:

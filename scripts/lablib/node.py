@@ -103,6 +103,7 @@ class Node:
             "allow": self._allow,
             "link": self._link,
             "reset": self._reset,
+            "instructions": self._instructions,
             "exit": self._exit,
         }
         try:
@@ -137,6 +138,9 @@ class Node:
         self._barriers.withdraw(self.number)
         self._expect_boot = True
         self.vm.execute("system_reset")
+
+    def _instructions(self, _argument: str, reply: Reply) -> None:
+        reply(0, str(self.vm.execute("query-replay")["icount"]))
 
     def _exit(self, status: str, reply: Reply) -> None:
         self._release = reply

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 
+from .cache import BUILD
 from .errors import LabError
 from .kernel import DEFAULT_SERIES, FLAVOURS, Kernel
 from .spec import RunSpec
 
 
-def _between(low: int, high: int) -> Callable[[str], int]:
+def between(low: int, high: int) -> Callable[[str], int]:
     def number(text: str) -> int:
         if not low <= int(text) <= high:
             raise ArgumentTypeError(f"{text} is not between {low} and {high}")
@@ -25,7 +26,7 @@ def _path(text: str) -> Path:
     return Path(text).resolve()
 
 
-def _directory(text: str) -> Path:
+def directory(text: str) -> Path:
     if not Path(text).is_dir():
         raise ArgumentTypeError(f"{text} is not a directory")
     return _path(text)
@@ -43,7 +44,7 @@ def _series(text: str) -> str:
     return text
 
 
-def _regex(text: str) -> str:
+def regex(text: str) -> str:
     try:
         re.compile(text)
     except re.error as error:
@@ -74,7 +75,7 @@ def _kernel_options(parser: ArgumentParser) -> None:
 
 def _module_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--lustre", type=_directory, metavar="DIR", help="use LNet from this built Lustre tree")
+    add("--lustre", type=directory, metavar="DIR", help="use LNet from this built Lustre tree")
     add("--test-build", action="store_true", help="include in-kernel tests and fault hooks")
 
 
@@ -88,22 +89,36 @@ def _node_options(parser: ArgumentParser) -> None:
     _module_options(parser)
     add = parser.add_argument
     add("--no-build", action="store_true", help="use the module and tools as last built")
-    add("--nodes", type=_between(1, 32), default=2, metavar="N", help="VMs to start (2)")
+    add("--nodes", type=between(1, 32), default=2, metavar="N", help="VMs to start (2)")
     add("--provider", choices=("rxe", "siw"), default="rxe", help="soft-RoCE or soft-iWARP (rxe)")
-    add("--cpus", type=_between(1, 8), default=1, metavar="N", help="CPUs in each VM (1)")
-    add("--numa", type=_between(1, 8), default=1, metavar="N", help="NUMA nodes in each VM (1)")
+    add("--cpus", type=between(1, 8), default=1, metavar="N", help="CPUs in each VM (1)")
+    add("--numa", type=between(1, 8), default=1, metavar="N", help="NUMA nodes in each VM (1)")
     add("--memory", type=mebibytes, default="2G", metavar="SIZE", help="memory in each VM (2G)")
     add("--icount", action="store_true", help="guest time counts instructions, 1 ns each")
-    add("--mtu", type=_between(576, 65520), default=9000, metavar="N", help="link MTU (9000)")
-    add("--rails", type=_between(1, 2), default=1, metavar="N", help="2 adds eth1 and rdma1")
+    add("--mtu", type=between(576, 65520), default=9000, metavar="N", help="link MTU (9000)")
+    add("--rails", type=between(1, 2), default=1, metavar="N", help="2 adds eth1 and rdma1")
     add("--spare-nic", action="store_true", help="add spare0, unconfigured, on eth0's segment")
     add("--capture", type=_path, metavar="FILE", help="record node 1's eth0 as a pcap file")
     add("--shared", type=_path, metavar="DIR", help="use DIR as $SHARED, and keep it")
-    add("--timeout", type=_between(1, 10**7), metavar="SECONDS", help="fail after this long")
+    add("--timeout", type=between(1, 10**7), metavar="SECONDS", help="fail after this long")
     _repeatable(parser, "--append", str, "WORDS", "add to the kernel's command line")
-    _repeatable(parser, "--allow-log", _regex, "REGEX", "a kernel warning that is expected")
+    _repeatable(parser, "--allow-log", regex, "REGEX", "a kernel warning that is expected")
     _repeatable(parser, "--env", _assignment, "NAME=VALUE", "set a variable on the nodes")
-    _repeatable(parser, "--bind", _directory, "DIR", "let the nodes read DIR too")
+    _repeatable(parser, "--bind", directory, "DIR", "let the nodes read DIR too")
+
+
+def _parameter(text: str) -> str:
+    if not re.fullmatch(r"\w+=[^\s,]+", text):
+        raise ArgumentTypeError(f"{text} is not a module parameter such as use_srq=0")
+    return text
+
+
+def load_options(parser: ArgumentParser, seconds: int) -> None:
+    """Add the options that shape a load of the benchmark."""
+    add = parser.add_argument
+    add("--seconds", type=between(1, 60), default=seconds, metavar="S", help="a load (%(default)s)")
+    add("--connections", type=between(10, 10**5), default=1000, metavar="N", help="a crowd (1000)")
+    _repeatable(parser, "--parameter", _parameter, "NAME=VALUE", "for this module, never for C")
 
 
 def parser() -> ArgumentParser:
@@ -126,8 +141,8 @@ def parser() -> ArgumentParser:
     sub = command("exec", "run a command in the toolchain root")
     sub.add_argument("--no-kernel", action="store_true", help="need no kernel; leave $KDIR unset")
     sub.add_argument("--linters", action="store_true", help="install ruff and mypy first")
-    sub.add_argument("--lustre", type=_directory, metavar="DIR", help="share DIR, as $LUSTRE")
-    _repeatable(sub, "--bind", _directory, "DIR", "share DIR too")
+    sub.add_argument("--lustre", type=directory, metavar="DIR", help="share DIR, as $LUSTRE")
+    _repeatable(sub, "--bind", directory, "DIR", "share DIR too")
     sub.add_argument("program", metavar="COMMAND")
     sub.add_argument("arguments", nargs=REMAINDER, metavar="ARGS").required = False
 
@@ -142,6 +157,16 @@ def parser() -> ArgumentParser:
 
     sub = command("shell", "open a root shell on every node, side by side")
     _node_options(sub)
+    sub.set_defaults(script=None, arguments=[])
+
+    sub = command("profile", "draw a flame graph of one of the benchmark's loads")
+    _node_options(sub)
+    load_options(sub, seconds=10)
+    add = sub.add_argument
+    add("--baseline", action="store_true", help="profile the other side: C, or perftest")
+    add("--top", type=between(1, 1000), default=20, metavar="N", help="lines in each list (20)")
+    add("--output", type=_path, default=BUILD / "profile", metavar="DIR", help="(build/profile)")
+    add("case", type=regex, metavar="CASE", help="one of scripts/bench --list, such as put-280")
     sub.set_defaults(script=None, arguments=[])
     return top
 

@@ -9,6 +9,7 @@ import socket
 import subprocess
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from . import qemu
 from .errors import LabError
@@ -67,8 +68,8 @@ class Vm:
         self._monitor = monitor_socket.makefile("rw")
         self._greeted = False
 
-    def execute(self, command: str, **arguments: object) -> None:
-        """Run a QMP command."""
+    def execute(self, command: str, **arguments: object) -> Any:
+        """Run a QMP command, and return its result."""
         if not self._greeted:
             self._greeted = True
             self.execute("qmp_capabilities")
@@ -77,7 +78,7 @@ class Vm:
         for line in self._monitor:
             answer = json.loads(line)
             if "return" in answer:
-                return
+                return answer["return"]
             if "error" in answer:
                 raise LabError(answer["error"]["desc"])
         raise LabError("QEMU has ended")

@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The benchmark's command line."""
+
+import json
+import shlex
+import signal
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from lablib import options
+from lablib.cache import BUILD
+from lablib.errors import LabError, say
+
+from . import cases, chart, plan, results, table
+from .runner import Runner
+
+
+def _arguments() -> Namespace:
+    parser = ArgumentParser(
+        prog="scripts/bench",
+        description="Measure ko2iblnd beside perftest and, with --lustre, beside the C driver.",
+        epilog="See Documentation/performance.md.",
+    )
+    add = parser.add_argument
+    add("--lustre", type=options.directory, metavar="DIR", help="a built Lustre tree")
+    add("--case", type=options.regex, default=".*", metavar="REGEX", help="only these cases")
+    add("--list", action="store_true", help="print the cases and run nothing")
+    add("--rounds", type=options.between(1, 99), metavar="N", help="(5, or 3 with --lustre)")
+    options.load_options(parser, seconds=3)
+    add("--lab", default="", metavar="OPTIONS", help="lab options, as --lab='--provider siw'")
+    add("--output", type=Path, default=BUILD, metavar="DIR", help="where bench.* go (build)")
+    return parser.parse_args()
+
+
+def _write(rows: list[results.Row], directory: Path) -> None:
+    text = table.markdown(rows)
+    print(text, end="", flush=True)
+    (directory / "bench.json").write_text(json.dumps(list(map(asdict, rows)), indent=2) + "\n")
+    (directory / "bench.md").write_text(text)
+    (directory / "bench.svg").write_text(chart.svg(rows))
+    say(f"wrote bench.json, bench.md and bench.svg in {directory}")
+
+
+def _measure(args: Namespace, chosen: list[cases.Case]) -> bool:
+    # A run that fails must not leave the figures of an earlier one.
+    args.output.mkdir(parents=True, exist_ok=True)
+    for suffix in ("json", "md", "svg"):
+        (args.output / f"bench.{suffix}").unlink(missing_ok=True)
+
+    lab_options = shlex.split(args.lab) + (["--lustre", str(args.lustre)] if args.lustre else [])
+    boots = plan.boots(chosen, args.rounds or (3 if args.lustre else 5))
+    runner = Runner(lab_options, args.parameter, args.seconds, sum(len(b.trials) for b in boots))
+    verdicts = [runner.run(boot) for boot in boots]
+
+    rows = []
+    for case in chosen:
+        try:
+            rows.append(results.row(case, runner.samples))
+        except LabError as error:
+            say(str(error))
+    if rows:
+        _write(rows, args.output)
+    return all(verdicts) and len(rows) == len(chosen)
+
+
+def main() -> int:
+    """Measure the cases that the arguments name. A missed target is no failure."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    args = _arguments()
+    try:
+        known = cases.every_case(lustre=bool(args.lustre), connections=args.connections)
+        chosen = cases.select(known, args.case)
+        if args.list:
+            for case in chosen:
+                print(f"{case.name:24} {case.metric.name}, against {case.baseline_name}")
+        elif not _measure(args, chosen):
+            raise LabError("the benchmark is incomplete")
+    except (LabError, OSError) as error:
+        say(str(error))
+        return 1
+    return 0

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Steady loads through the driver.
+
+# An RPC of lnet_selftest carries this much beside its bulk data: a request and a reply.
+readonly RPC_BYTES=320
+
+# load_put SIZE CONCURRENCY
+load_put()
+{
+	local bench=(o2ibctl bench "$(nid 2)" --json --op put --size "$1" --concurrency "$2")
+	local result
+
+	if is_client; then
+		result=$("${bench[@]}" --time 0.5) || die "$result"
+	fi
+	meter_prepare
+	meter_start
+	if is_client; then
+		result=$("${bench[@]}" --time "$DURATION") || die "$result"
+	fi
+	barrier
+	meter_stop
+	meter_finish
+	if is_client; then
+		json_number "$result" completed
+		reading "operations=$REPLY"
+		json_number "$result" seconds
+		reading "seconds=$REPLY"
+	fi
+}
+
+# Leaves in $REPLY the payload bytes of the messages that LNet has completed, both ways.
+_lnet_bytes()
+{
+	local fields
+
+	read -ra fields <<<"$(</sys/kernel/debug/lnet/stats)"
+	REPLY=$((fields[7] + fields[8]))
+}
+
+# load_lst ping|read|write SIZE CONCURRENCY
+# The meter sees only a stretch in the middle, when nothing else runs on either node.
+load_lst()
+{
+	local load="brw $1 size=$2" before start micros
+
+	[[ $1 != ping ]] || load=ping
+	meter_prepare
+	if is_client; then
+		lst_begin "$(nid 1)" "$(nid 2)"
+		lst_start -1 "$3" "$load"
+		pause 0.5
+	fi
+	barrier
+
+	meter_start
+	_lnet_bytes
+	before=$REPLY start=${EPOCHREALTIME/./}
+	! is_client || pause "$DURATION"
+	barrier
+	_lnet_bytes
+	micros=$((${EPOCHREALTIME/./} - start)) before=$((REPLY - before))
+	meter_stop
+	reading "operations=$((before * 1000 / (RPC_BYTES + $2)))e-3" "seconds=${micros}e-6"
+	barrier
+
+	if is_client; then
+		lst_stop
+		lst_check
+		lst_end
+	fi
+	barrier
+	meter_finish
+}

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Putting the trials in order, and dividing them among boots of the lab."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .cases import Case
+from .trial import Trial
+
+_BASE_MIB = 1536
+# What the C driver takes on soft-RoCE, with some to spare.
+_CONNECTION_MIB = 7
+
+
+@dataclass(frozen=True)
+class Boot:
+    """One run of the lab."""
+
+    options: list[str]
+    trials: list[Trial]
+
+
+def memory_for(trials: list[Trial]) -> int:
+    """Return the MiB that a node needs for `trials`."""
+    return _BASE_MIB + _CONNECTION_MIB * max(trial.connections for trial in trials)
+
+
+def _machine_options(trials: list[Trial]) -> list[str]:
+    options = ["--icount"] if any(trial.meter == "instructions" for trial in trials) else []
+    if any(trial.connections for trial in trials):
+        options += ["--memory", f"{memory_for(trials)}M"]
+    return options
+
+
+def interleave(trials: Iterable[Trial], rounds: int) -> list[Trial]:
+    """Repeat the trials, backwards in every other round so that drift favours no side.
+
+    Within a round, those that need the same module with the same parameters are together.
+    """
+    ordered = sorted(trials, key=lambda trial: (trial.parameters, trial.driver))
+    return [trial for turn in range(rounds) for trial in ordered[:: -1 if turn % 2 else 1]]
+
+
+def boots(cases: list[Case], rounds: int) -> list[Boot]:
+    """Return the runs that measure `cases`. Counts vary little, and get a third of the rounds."""
+    trials = list(dict.fromkeys(t for case in cases for t in (*case.ours, *case.baseline)))
+
+    def metered(meter: str, turns: int) -> list[Trial]:
+        return interleave((t for t in trials if t.meter == meter and not t.connections), turns)
+
+    count_rounds = -(-rounds // 3)
+    groups = [
+        metered("time", rounds) + metered("events", count_rounds),
+        metered("instructions", count_rounds),
+        interleave((trial for trial in trials if trial.connections), rounds),
+    ]
+    return [Boot(_machine_options(group), group) for group in groups if group]

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Having the lab carry trials out."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from functools import partial
+
+from lablib.cache import SCRIPTS
+from lablib.errors import say
+from lablib.progress import duration
+from lablib.vm import die_with
+
+from .cases import rate
+from .plan import Boot
+from .table import number
+from .trial import GUEST_SCRIPT, Readings, Sample, Trial
+
+# Far beyond what a step takes; it only keeps a hang from lasting for ever.
+_STEP_SECONDS = 300
+
+
+class Runner:
+    """Collects the samples of any number of boots, `total` in all."""
+
+    def __init__(self, options: list[str], parameters: list[str], seconds: int, total: int) -> None:
+        self.samples: dict[Trial, list[Sample]] = defaultdict(list)
+        self._options = options
+        self._parameters = parameters
+        self._seconds = seconds
+        self._total = total
+        self._start = time.monotonic()
+
+    def run(self, boot: Boot) -> bool:
+        """Run the lab once, and return whether all went well."""
+        timeout = len(boot.trials) * (_STEP_SECONDS + 10 * self._seconds)
+        command = [str(SCRIPTS / "lab"), "run", "--timeout", str(timeout)]
+        command += [*boot.options, *self._options, str(GUEST_SCRIPT), str(self._seconds)]
+        command += [trial.step(self._parameters) for trial in boot.trials]
+        readings, step = Readings(), 0
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
+        ) as lab:
+            for line in lab.stdout or ():
+                if not readings.feed(line):
+                    print(line, end="", file=sys.stderr)
+                elif sample := readings.complete(step):
+                    self._record(boot.trials[step], sample)
+                    step += 1
+        if step < len(boot.trials):
+            say(f"the lab stopped at: {boot.trials[step].step(self._parameters)}")
+        return lab.returncode == 0 and step == len(boot.trials)
+
+    def _record(self, trial: Trial, sample: Sample) -> None:
+        self.samples[trial].append(sample)
+        done = sum(map(len, self.samples.values()))
+        elapsed = duration(time.monotonic() - self._start)
+        outcome = f"{number(rate(sample))}/s" if trial.meter == "time" else "counted"
+        say(f"{done}/{self._total}, {elapsed}: {trial.step(self._parameters)}: {outcome}")
