@@ -86,10 +86,11 @@ impl Message {
     ///
     /// LNet must keep `pages` until the message is finalized.
     pub(super) unsafe fn with_pages(mut self, pages: &bindings::o2ib_lnet_pages) -> Option<Self> {
+        let (vecs, count) = (pages.vecs, pages.count);
+
         if pages.len > 0 {
             // SAFETY: As the caller promises. The span is only lent out for a borrow of `self`.
-            self.span =
-                unsafe { Span::from_raw(pages.vecs, pages.count, pages.offset, pages.len) }?;
+            self.span = unsafe { Span::from_raw(vecs, count, pages.offset, pages.len) }?;
         }
         Some(self)
     }
