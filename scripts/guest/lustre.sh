@@ -8,19 +8,19 @@
 
 lustre_install_modules()
 {
-	local directory module
+	local directory object modules=("$KO")
 
+	while read -r object; do
+		object=$LUSTRE/${object%.o}.ko
+		if [[ $object == */ko2iblnd.ko ]]; then
+			export KO_C=$object
+		else
+			modules+=("$object")
+		fi
+	done <"$LUSTRE/modules.order"
 	directory=/usr/lib/modules/$(uname -r)/updates
 	mkdir -p "$directory"
-	while read -r module; do
-		if [[ $module == */ko2iblnd.ko ]]; then
-			export KO_C=$module
-		else
-			echo "$module"
-		fi
-	done < <(find "$LUSTRE" -name '*.ko' -not -path '*/.*') >/run/lab/lustre-modules
-	xargs -r ln -sf -t "$directory" </run/lab/lustre-modules
-	ln -s "$KO" "$directory"
+	ln -s -t "$directory" "${modules[@]}"
 	depmod
 }
 
@@ -28,3 +28,5 @@ lustre_install_modules
 PATH+=:$LUSTRE/lnet/utils:$LUSTRE/lustre/utils
 # mount looks for its helpers in /sbin only.
 ln -s "$LUSTRE/lustre/utils/mount.lustre" /usr/sbin/
+# Lustre's obdclass draws a harmless warning about the flags of a workqueue.
+lab_command init allow 'workqueue: cfs_rh is using neither WQ_PERCPU'

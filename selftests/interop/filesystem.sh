@@ -14,9 +14,6 @@ source "$(dirname "$0")/lib.sh"
 
 readonly MOUNT=/mnt/lustre ORIGINAL=/dev/shm/original
 
-# obdclass draws a warning about the flags of a workqueue.
-lab-allow-log 'workqueue: .* is using neither WQ_PERCPU'
-
 # mount_target MDT|OST
 mount_target()
 {
