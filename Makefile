@@ -9,7 +9,7 @@ LUSTRE_OPTION := $(if $(LUSTRE),--lustre $(abspath $(LUSTRE)))
 # Objects stay out of the source directory: kbuild would refuse the lab's builds otherwise.
 OUTPUT := $(CURDIR)/build/module
 
-.PHONY: modules clean help lint demo test test-all bench interop
+.PHONY: modules clean help lint demo test test-all bench interop soak
 
 modules:
 ifneq ($(KDIR),)
@@ -35,6 +35,9 @@ test:
 test-all:
 	@scripts/test --all
 
+soak:
+	@scripts/soak $(or $(MINUTES),30) $(SEED)
+
 bench:
 	@scripts/bench $(LUSTRE_OPTION)
 
@@ -48,6 +51,7 @@ help:
 	@echo 'make lint                     run the formatters and linters'
 	@echo 'make test                     run lint, host tests and kselftests'
 	@echo 'make test-all                 the same, with the slow checks'
+	@echo 'make soak [MINUTES=N] [SEED=N] disturb verified traffic on the debug kernel'
 	@echo 'make bench [LUSTRE=DIR]       measure beside perftest, or beside the C driver'
 	@echo 'make interop LUSTRE=DIR       test against real Lustre'
 	@echo "make clean                    remove what was built, but not the lab's cache"

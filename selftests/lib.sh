@@ -31,7 +31,7 @@ test_case()
 {
 	local arguments=("${@:2}")
 
-	[[ $1 =~ ${KO2IBLND_CASES:-.} ]] || return 0
+	[[ $1 =~ ${KO2IBLND_CASES:-.} && $1 =~ ${SUBSET:-.} ]] || return 0
 	_case_names+=("$1")
 	_case_commands+=("${arguments[*]@Q}")
 }
@@ -135,6 +135,9 @@ run_cases()
 	local _index _result=$KSFT_PASS
 
 	set +e
+	if hunts_leaks; then
+		KO2IBLND_CASES=. SUBSET=. test_case "kmemleak finds nothing" assert_no_leaks
+	fi
 	_report "KTAP version 1"
 	_report "1..${#_case_names[@]}"
 	_gather ready

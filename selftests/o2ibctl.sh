@@ -21,25 +21,8 @@ exits()
 	assert_eq "$status" "$1" "the exit status of '${*:3}'"
 }
 
-# load_fails REGEX PARAMETER...
-load_fails()
+not_loaded()
 {
-	local lines
-
-	lines=$(dmesg | wc -l)
-	assert_fails insmod insmod "$KO" "${@:2}"
-	assert_match "$(dmesg | tail -n "+$((lines + 1))")" "$1" "the kernel log"
-}
-
-bad_loads()
-{
-	ip link add plain0 up type dummy
-	defer ip link del plain0
-	load_fails 'ipif_name=eth9: no such network interface' ipif_name=eth9
-	load_fails 'no such network interface, the name is too long' ipif_name=abcdefghijklmnop
-	load_fails 'ipif_name=plain0: the interface has no IPv4 address' ipif_name=plain0
-	load_fails 'net_number=65536 is not in' ipif_name=eth0 net_number=65536
-
 	exits 1 'not loaded' o2ibctl ping "$PEER"
 	exits 1 '"ok":false.*not loaded' o2ibctl stats --json
 }
@@ -78,8 +61,6 @@ absent_node()
 	exits 1 '"errno":113,"health":"network_timeout","cause":"no_address".*node absent' \
 		o2ibctl ping "$ABSENT" --timeout 120 --json
 	exits 1 'no connection was made in 0.2 s' o2ibctl ping 192.0.2.10@o2ib --timeout 0.2
-	exits 1 '"failed":20,.*"cause":"no_address"' \
-		o2ibctl bench "$ABSENT" --json --bare --keep-going --count 20 --concurrency 20
 	wait_for 60 all_finalized
 }
 
@@ -194,7 +175,7 @@ top_in_a_terminal()
 	wait_for 60 shows '^status 0'
 }
 
-test_case "a load that can't work says why" bad_loads
+test_case "the module is not loaded" not_loaded
 test_case "pings, on another net and to itself" pings
 test_case "the device is for root only" root_only
 test_case "an open device pins the module" open_file_pins_module

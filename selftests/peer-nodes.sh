@@ -43,15 +43,15 @@ kind_of_node()
 
 falls_back_to_v1()
 {
-	kind_of_node "depth=8 frags=256 version=1" --v1
+	kind_of_node "version=1 depth=8 frags=256" --v1
 	assert_match "$(peer_output "$HIGHER")" \
-		"request depth=32 frags=257 [^ ]* version=2.request depth=8 frags=256 [^ ]* version=1"
+		"request version=2 depth=32 frags=257 [^ ]*.request version=1 depth=8 frags=256"
 }
 
 # negotiates OURS THEIRS FRAGS
 negotiates()
 {
-	local terms="depth=$(($1 < $2 ? $1 : $2)) frags=$(($3 < 257 ? $3 : 257)) "
+	local terms="version=2 depth=$(($1 < $2 ? $1 : $2)) frags=$(($3 < 257 ? $3 : 257))"
 
 	driver_up peer_credits="$1"
 	dial --depth "$2" --frags "$3" put:70000 flood:$(($2 + 9))
@@ -60,6 +60,22 @@ negotiates()
 	listen "$HIGHER" --depth "$2" --frags "$3" serve
 	drive "$HIGHER" --size 8 --count $(($1 + 9)) --concurrency $(($1 + 9))
 	assert_match "$(peer_output "$HIGHER")" "connected $terms"
+}
+
+# What a router does: the sink's fragments end at other places than the source's pages.
+routed()
+{
+	driver_up wrq_sge="$1"
+	dial --scatter 200 routed-get:600001:2048 get:1048575:4095 put:600001:1
+}
+
+# A GET_REQ has no payload, and its descriptor must be of the whole sink.
+get_offers_its_sink()
+{
+	driver_up
+	listen "$HIGHER" serve
+	drive "$HIGHER" --op get --size 1M --count 1
+	assert_fields "$RESULT" bytes=1048576
 }
 
 checksums()
@@ -108,15 +124,18 @@ restart_closes_old_connections()
 	interface_has conns 1
 
 	dial ping
-	assert_match "$OUTPUT" "why=conn_stale.connected"
+	assert_match "$OUTPUT" "why=conn_stale .*connected"
 	peer_finish "$LOWER"
 }
 
-test_case "a current node" kind_of_node "depth=8 frags=257 version=2"
+test_case "a current node" kind_of_node "version=2 depth=8 frags=257"
 test_case "a version 1 node" falls_back_to_v1
-test_case "a big-endian node" kind_of_node "depth=8 frags=257 version=2" --big-endian
+test_case "a big-endian node" kind_of_node "version=2 depth=8 frags=257" --big-endian
 test_case "an old node with 256 scattered fragments" \
-	kind_of_node "depth=8 frags=256 version=2" --frags 256 --scatter 256
+	kind_of_node "version=2 depth=8 frags=256" --frags 256 --scatter 256
+test_case row_05_routed_with_wrq_sge_1 routed 1
+test_case row_05_routed_with_wrq_sge_2 routed 2
+test_case row_15_a_get_offers_its_whole_sink get_offers_its_sink
 test_case row_16_depth_8_meets_255 negotiates 8 255 257
 test_case row_16_depth_255_meets_8_and_256_fragments negotiates 255 8 256
 test_case row_16_depth_42_meets_33_and_258_fragments negotiates 42 33 258

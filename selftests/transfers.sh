@@ -16,23 +16,6 @@ readonly MIB=1048576
 # One size that travels in an IMMEDIATE, and one that takes RDMA.
 readonly BOTH_WAYS=(1000 70000)
 
-# Runs a case between two fresh nodes, which must end with every message finalized.
-with_nodes()
-{
-	standalone_up
-	"$@"
-	barrier
-	wait_for 60 all_finalized
-}
-
-# intact COUNT BYTES [OPTION]...
-# COUNT verified transfers must move BYTES each.
-intact()
-{
-	bench --verify --count "$1" "${@:3}"
-	assert_match "$RESULT" "\"completed\":$1,\"failed\":0,\"corrupt\":0,\"bytes\":$(($1 * $2)),"
-}
-
 sizes_and_offsets()
 {
 	local size offset
@@ -43,6 +26,23 @@ sizes_and_offsets()
 			intact 3 "$size" --op "$1" --size "$size" --offset "$offset" --concurrency 2
 		done
 	done
+}
+
+# Nearly 1 MiB spans 256 pages or 257, as the offset has it. siw registers only 256.
+most_pages()
+{
+	local pair
+
+	for pair in 1:1 4095:1 4095:4094 4095:4095 2048:2047; do
+		intact 1 $((MIB - ${pair#*:})) --op "$1" --offset "${pair%:*}" \
+			--size $((MIB - ${pair#*:}))
+	done
+	barrier
+	if [[ $PROVIDER == siw ]]; then
+		assert_fields "$(<"$DEBUGFS/interfaces")" bounces=3
+	else
+		assert_fields "$(<"$DEBUGFS/interfaces")" bounces=0
+	fi
 }
 
 corruption_is_seen()
@@ -129,16 +129,20 @@ reentry()
 	done
 }
 
-# A buffer with a gap may be refused, but must not be moved wrongly or harm the connection.
+# A source may have gaps. A sink with one can't be registered, which fails that transfer alone.
 gapped()
 {
-	local side
+	local -A sources=([put]=local [get]=remote) sinks=([put]=remote [get]=local)
+	local options=(--op "$1" --size "$2" --offset 3500)
 
-	for side in local remote; do
-		RESULT=$(o2ibctl bench "$PEER" --json --op "$1" --size "$2" --offset 3500 --count 4 \
-			--verify --gap "$side" --keep-going --timeout 5) || true
-		assert_match "$RESULT" '"completed":4,"failed":0,"corrupt":0,' "a $side gap"
-	done
+	intact 4 "$2" "${options[@]}" --gap "${sources[$1]}"
+	if (($2 <= 3976)); then
+		intact 4 "$2" "${options[@]}" --gap "${sinks[$1]}"
+	else
+		bench_fails "${options[@]}" --gap "${sinks[$1]}" --count 4 --verify --keep-going
+		assert_fields "$RESULT" failed=4 corrupt=0 errno=93
+	fi
+	assert_no_match "$(<"$DEBUGFS/closes")" "reason=(completion|protocol|local|peer_closed)"
 }
 
 # Node 1 sends 7 large and 50 small PUTs, and fetches 3 large and 20 small GETs.
@@ -216,13 +220,14 @@ unload_with_parked_requests()
 
 for op in put get; do
 	test_case "$op: every size at every offset" with_nodes sizes_and_offsets "$op"
+	test_case "row_04_${op}_of_257_pages" with_nodes most_pages "$op"
 	test_case "$op: --verify sees each kind of damage" with_nodes corruption_is_seen "$op"
 done
 test_case "a late receive" with_nodes each_way late
 test_case "a truncated PUT and a short reply" with_nodes each_way truncated
-test_case "requests that match nothing" with_nodes unmatched
+test_case row_14_requests_that_match_nothing with_nodes unmatched
 test_case "sends from parse and receives from finalize" with_nodes reentry
-test_case "buffers with a gap" with_nodes each_way gapped
+test_case row_19_buffers_with_a_gap with_nodes each_way gapped
 test_case "the counters add up" with_nodes counters_add_up
 test_case "several processes at once" with_nodes several_processes
 test_case "requests wait for scratch memory" with_nodes scratch_is_bounded

@@ -145,7 +145,7 @@ impl<S, R: AsMut<RecvBuffer> + Unpin> QueuePair<S, R> {
             depth: spec.sends,
             sges: spec.sges,
             inline: spec.inline,
-            signal_large: spec.pd.device().is_iwarp(port),
+            is_iwarp: spec.pd.device().is_iwarp(port),
         };
         // SAFETY: The queue pair is in that domain. Only `destroy` parts the two, and it posts
         // nothing afterwards.

@@ -73,9 +73,7 @@ pub(super) struct Shape {
     pub(super) depth: u32,
     pub(super) sges: u32,
     pub(super) inline: u32,
-    /// siw lends the pages of a large unsignalled request to TCP, which may still hold them when a
-    /// later request completes. It copies those of a signalled one.
-    pub(super) signal_large: bool,
+    pub(super) is_iwarp: bool,
 }
 
 /// The requests of a send queue, which are numbered from 0.
@@ -184,7 +182,9 @@ impl Chain {
         let common = wr.common();
         common.__bindgen_anon_1.wr_id = self.tag.id(self.built as u32);
         common.num_sge = count as c_int;
-        if self.shape.signal_large && bytes() >= PAGE_SIZE {
+        // siw lends the pages of a large unsignalled request to TCP, which may still hold them when
+        // a later request completes. It copies those of a signalled one.
+        if self.shape.is_iwarp && bytes() >= PAGE_SIZE {
             common.send_flags |= bindings::IB_SEND_SIGNALED as c_int;
         }
 
@@ -309,7 +309,9 @@ impl<'a> Requests<'_, 'a> {
         len: usize,
         invalidate: Option<u32>,
     ) -> Result {
-        let inline = len <= self.chain.shape.inline as usize;
+        let shape = self.chain.shape;
+        // siw takes an inline send that invalidates, and then fails it.
+        let inline = len <= shape.inline as usize && !(shape.is_iwarp && invalidate.is_some());
         let mut send = common(bindings::IB_WR_SEND);
 
         if let Some(key) = invalidate {

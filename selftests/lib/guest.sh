@@ -19,6 +19,22 @@ on_node()
 	"${@:2}"
 }
 
+hunts_leaks()
+{
+	[[ $(</proc/cmdline) == *kmemleak=on* ]]
+}
+
+# kmemleak reports an object once it is five seconds old, and has not changed between two scans.
+assert_no_leaks()
+{
+	local kmemleak=/sys/kernel/debug/kmemleak
+
+	echo scan >$kmemleak
+	sleep 5
+	echo scan >$kmemleak
+	assert_eq "$(<$kmemleak)" "" "what kmemleak found"
+}
+
 # Waits for all nodes, and leaves the values that they gave in $REPLY.
 _gather()
 {

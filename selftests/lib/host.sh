@@ -28,6 +28,11 @@ make_scratch()
 	defer rm -rf "$SCRATCH"
 }
 
+hunts_leaks()
+{
+	false
+}
+
 _gather()
 {
 	REPLY=$1

@@ -28,12 +28,6 @@ driver_up()
 	defer wait_for 60 all_finalized
 }
 
-# tune PARAMETER VALUE
-tune()
-{
-	echo "$2" >"/sys/module/ko2iblnd/parameters/$1"
-}
-
 # dial [OPTION | STEP]...
 # A peer at $LOWER connects to the driver, and must succeed. Its output is left in $OUTPUT.
 dial()
@@ -115,34 +109,4 @@ drive_fails()
 {
 	assert_fails . o2ibctl bench "$1@o2ib" --json --bare --concurrency 1 --time 60 "${@:4}"
 	assert_fields "$OUTPUT" "errno=$2" "health=$3"
-}
-
-# counter EVENT REASON
-counter()
-{
-	field "$(grep "event=$1 reason=$2 " "$DEBUGFS/counters")" count
-}
-
-# counter_is EVENT REASON COUNT
-counter_is()
-{
-	[[ $(counter "$1" "$2") == "$3" ]]
-}
-
-# interface_has KEY VALUE
-interface_has()
-{
-	[[ $(field "$(<"$DEBUGFS/interfaces")" "$1") == "$2" ]]
-}
-
-# Whether nothing is left of any connection.
-no_connections()
-{
-	[[ -z $(<"$DEBUGFS/connections") ]]
-}
-
-# logged REGEX
-logged()
-{
-	[[ $(dmesg) =~ $1 ]]
 }

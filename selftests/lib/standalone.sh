@@ -78,3 +78,76 @@ end_job()
 	kill -KILL "$1" 2>/dev/null || true
 	wait_for 60 grep -qx 0 /sys/module/ko2iblnd/refcnt
 }
+
+# tune PARAMETER VALUE
+tune()
+{
+	echo "$2" >"/sys/module/ko2iblnd/parameters/$1"
+}
+
+# counter EVENT REASON
+counter()
+{
+	field "$(grep "event=$1 reason=$2 " "$DEBUGFS/counters")" count
+}
+
+# counter_is EVENT REASON COUNT
+counter_is()
+{
+	[[ $(counter "$1" "$2") == "$3" ]]
+}
+
+# interface_has KEY VALUE
+interface_has()
+{
+	[[ $(field "$(<"$DEBUGFS/interfaces")" "$1") == "$2" ]]
+}
+
+# Whether nothing is left of any connection.
+no_connections()
+{
+	[[ -z $(<"$DEBUGFS/connections") ]]
+}
+
+# logged REGEX
+logged()
+{
+	[[ $(dmesg) =~ $1 ]]
+}
+
+# with_nodes [PARAMETER=VALUE]... COMMAND [ARGUMENT]...
+# Runs a case between fresh nodes, which must end with every message finalized.
+with_nodes()
+{
+	local parameters=()
+
+	while [[ $1 == *=* ]]; do
+		parameters+=("$1")
+		shift
+	done
+	dmesg --clear
+	standalone_up "${parameters[@]}"
+	"$@"
+	barrier
+	wait_for 60 all_finalized
+}
+
+# intact COUNT BYTES [OPTION]...
+# COUNT verified transfers must move BYTES each.
+intact()
+{
+	bench --verify --count "$1" "${@:3}"
+	assert_match "$RESULT" "\"completed\":$1,\"failed\":0,\"corrupt\":0,\"bytes\":$(($1 * $2)),"
+}
+
+# pool NAME KEY
+pool()
+{
+	field "$(grep " pool=$1 " "$DEBUGFS/pools")" "$2"
+}
+
+# pool_has NAME KEY OPERATOR NUMBER
+pool_has()
+{
+	test "$(pool "$1" "$2")" "$3" "$4"
+}

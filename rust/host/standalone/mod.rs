@@ -45,8 +45,9 @@ type Link = Arc<Interface<Standalone>>;
 /// The node. Its fields stop in the order in which they stand.
 pub(crate) struct Node {
     _device: misc::Device<Control>,
-    _keeper: Keeper,
     _running: Running<Standalone>,
+    /// After the connections, so that no peer is told that its parked request matched nothing.
+    _keeper: Keeper,
     _driver: Driver<Standalone>,
     _audit: Audit,
     /// The last reference, so that no work item of the driver has to destroy its queue.
@@ -66,14 +67,14 @@ impl Node {
         let audit = Audit::new(Nid::o2ib(net, addr))?;
         let host = Standalone::new(backlog.clone(), audit.counters.clone())?;
         let driver = Driver::new()?;
+        let keeper = Keeper(backlog.clone());
         let port = driver.port(&namespace, name, addr)?;
         let running = Interface::start(port, Settings::from_params(net), &[&cpus], host)?;
-        let keeper = Keeper(backlog.clone());
 
         Ok(Self {
             _device: misc::Device::register(module, abi::DEVICE, Link::clone(&running))?,
-            _keeper: keeper,
             _running: running,
+            _keeper: keeper,
             _driver: driver,
             _audit: audit,
             _backlog: backlog,

@@ -85,6 +85,9 @@ pub(super) struct Channel<H: Host> {
     /// Until when it posts nothing, unless a message arrives. On iWARP the side that connects has
     /// to send first.
     pub(super) mute: Option<Time>,
+    /// When it sends a NOOP, unless a message arrives. siw overlooks what comes while it is still
+    /// accepting, until more does.
+    pub(super) nudge: Option<Time>,
     /// Whether it is being renewed, and takes no new messages.
     pub(super) retired: bool,
     pub(super) last_sent: Time,
@@ -147,6 +150,7 @@ impl<H: Host> Channel<H> {
             reposts,
             early: Fifo::default(),
             mute: None,
+            nudge: None,
             retired: false,
             last_sent: Time::now(),
             last_heard: None,

@@ -138,7 +138,7 @@ impl<H: Host> Channel<H> {
         trace::receive(self.conn, envelope.credits, kind);
         self.flow.receive(kind, envelope.credits)?;
         self.counters.completions += 1;
-        (self.mute, self.last_heard) = (None, Some(Time::now()));
+        (self.mute, self.nudge, self.last_heard) = (None, None, Some(Time::now()));
 
         let (header, carriage, payload) = match body {
             Body::Immediate(header, payload) => (

@@ -37,6 +37,8 @@ const RNR_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
 /// How long the accepting side of an iWARP connection waits for the other to send first.
 const IWARP_MUTE_MS: u64 = 1000;
+/// How long the connecting side waits for a sign that its first messages were noticed.
+const IWARP_NUDGE_MS: u64 = 500;
 /// How many of the highest privileged ports iWARP connections are spread over.
 const IWARP_PORTS: u64 = 360;
 
@@ -267,10 +269,13 @@ impl<H: Host> Conn<H> {
             credits.max_sends(terms.depth),
         );
         channel.last_heard = Some(now);
+        if (self.role, terms.version) == (Role::Active, Version::V2) {
+            channel.notices.greet();
+        }
         match self.role {
-            Role::Active if terms.version == Version::V2 => channel.notices.greet(),
-            Role::Passive if channel.is_iwarp => channel.mute = Some(now.after(IWARP_MUTE_MS)),
-            _ => {}
+            _ if !channel.is_iwarp => {}
+            Role::Active => channel.nudge = Some(now.after(IWARP_NUDGE_MS)),
+            Role::Passive => channel.mute = Some(now.after(IWARP_MUTE_MS)),
         }
         let early = channel.early.take_all();
         state.terms = terms;

@@ -46,10 +46,12 @@ impl<H: Host> Conn<H> {
                 next = next.min(since.after(deadlines.message));
             }
             channel.mute.take_if(|until| now >= *until);
-            next = channel
-                .mute
+            if channel.nudge.take_if(|due| now >= *due).is_some() {
+                channel.flow.want_noop();
+            }
+            next = [channel.mute, channel.nudge, channel.keep_alive(now)]
                 .into_iter()
-                .chain(channel.keep_alive(now))
+                .flatten()
                 .fold(next, Time::min);
             Ok(())
         });

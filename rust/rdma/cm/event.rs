@@ -56,7 +56,7 @@ unsafe fn bytes<'a>(data: *const c_void, len: u8) -> &'a [u8] {
     }
 }
 
-/// The private data of a connect request or an establishment.
+/// The private data of a connect request, an establishment or a rejection.
 ///
 /// # Safety
 ///
@@ -78,10 +78,14 @@ unsafe fn rejection(id: RawId, event: &mut bindings::rdma_cm_event) -> Rejection
     let (status, mut len) = (event.status, 0);
     // SAFETY: As the caller promises. The data is part of the event.
     let data = unsafe {
-        bytes(
-            bindings::rdma_consumer_reject_data(id, event, &mut len),
-            len,
-        )
+        match status == -bindings::ECONNRESET {
+            // That is how siw reports a consumer's reject, and the core doesn't take it for one.
+            true => private_data(event),
+            false => bytes(
+                bindings::rdma_consumer_reject_data(id, event, &mut len),
+                len,
+            ),
+        }
     };
     let is = |reason: bindings::ib_cm_rej_reason| status == reason as c_int;
 

@@ -125,7 +125,8 @@ fn succeeds(rig: &mut Rig, op: Op, signalled: bool) -> Verdict {
         return Ok(());
     }
     check(!op.is_refused_by(rig), "the refusal")?;
-    if !signalled {
+    // On iWARP a write of a page or more is always signalled.
+    if !signalled && !(rig.is_iwarp && op == Op::Write) {
         // Only a later completion can retire it.
         check(
             rig.near.is_silent(),

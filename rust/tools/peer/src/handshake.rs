@@ -130,7 +130,13 @@ pub fn dial(us: &Persona, target: Ipv4Addr, spoil: Option<Spoil>) -> Result<Sess
         let attempt = Attempt::prepare(us, target, offer)?;
         attempt.ask(us, spoil)?;
         let (why, reject) = match attempt.answer(us)? {
-            Answer::Granted(terms) => return Ok(Session::new(us, attempt.link, terms)),
+            Answer::Granted(terms) => {
+                if attempt.link.id().is_iwarp() {
+                    // siw overlooks what arrives before its accept has returned.
+                    std::thread::sleep(std::time::Duration::from_millis(200));
+                }
+                return Ok(Session::new(us, attempt.link, terms));
+            }
             Answer::Rejected(why, reject) => (why, reject),
         };
 

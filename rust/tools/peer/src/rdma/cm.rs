@@ -103,6 +103,12 @@ impl Id {
         Ok(id)
     }
 
+    /// Whether its device, which it must have, speaks iWARP.
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: The id is live, and so is its device.
+        unsafe { (*(*(*self.raw).verbs).device).transport_type == sys::IBV_TRANSPORT_IWARP }
+    }
+
     pub(super) fn fd(&self) -> c_int {
         // SAFETY: The channel is open.
         unsafe { (*self.channel.0).fd }

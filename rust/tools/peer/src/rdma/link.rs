@@ -97,7 +97,8 @@ impl Link {
     }
 
     pub fn region(&self, len: usize, zero_based: bool) -> Result<Region> {
-        Region::new(&self.id, len, zero_based)
+        // siw ignores the address that a registration asks for.
+        Region::new(&self.id, len, zero_based && !self.id.is_iwarp())
     }
 
     /// Sends a request with `data`, or accepts one. `rnr_retries` is for the peer's sends.

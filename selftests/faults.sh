@@ -1,0 +1,87 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Fails each allocation, mapping, post and CM call in turn, during load, connect, transfer, pool
+# growth and unload. The node talks to itself, so that it plays both sides.
+#
+# $TURNS lists how often a site is to pass before it fails.
+#
+# lab-options: --nodes 1 --test-build
+# lab-variant: rxe --env TURNS=0
+# lab-slow-variant: later --env 'TURNS=1 2 3 20' --timeout 7200
+# lab-slow-variant: siw --provider siw --env 'TURNS=0 1' --timeout 7200
+# lab-slow-variant: debug --kernel debug --append kmemleak=on --env 'TURNS=0 1' --timeout 14400
+
+# shellcheck source=selftests/lib.sh
+source "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/load.sh
+source "$SELFTESTS/lib/load.sh"
+
+readonly OPTIONS=(ipif_name=eth0 ntx=8 fmr_pool_size=8 peer_credits=16 timeout=3)
+RESOURCES=$(rdma_resources)
+
+# More at once than the pools hold. Transfers may fail, but none may be corrupt.
+transfer()
+{
+	local status=0
+
+	RESULT=$(o2ibctl bench "$SELF" --json --verify --keep-going --size 5000 --count 12 \
+		--concurrency 12 --timeout 3 "$@" 2>&1) || status=$?
+	assert_no_match "$RESULT" '"corrupt":[1-9]'
+	return $status
+}
+
+exercise()
+{
+	local status=0
+
+	transfer --op put --late 20 || status=$?
+	transfer --op get || status=$?
+	return $status
+}
+
+find_sites()
+{
+	standalone_up "${OPTIONS[@]}"
+	exercise
+	assert_ge "$(pool mr growths)" 1 "the growths"
+	# Some sites are reached only when a connection closes.
+	tune queue_depth 8
+	wait_for 60 no_connections
+	sites . >/tmp/sites
+	echo "There are $(wc -l </tmp/sites) sites."
+	assert_ge "$(wc -l </tmp/sites)" 60 "the sites"
+}
+
+# fail_at SITE TURN
+fail_at()
+{
+	dmesg --clear
+	if insmod "$KO" "${OPTIONS[@]}" fail_site="$1" fail_skip="$2" fail_count=1 2>/dev/null; then
+		exercise || wait_for 60 exercise
+		rmmod ko2iblnd
+	else
+		logged "injecting a fault"
+	fi
+	(($2 > 0)) || logged "injecting a fault at $1" || echo "$1" >>/tmp/unreached
+}
+
+sweep()
+{
+	local site
+
+	[[ -s /tmp/sites ]] || fail "the case that finds the sites must run first"
+	: >/tmp/unreached
+	defer eval '[[ ! -e /sys/module/ko2iblnd ]] || rmmod ko2iblnd'
+	while read -r -u 3 site; do
+		fail_at "$site" "$1"
+	done 3</tmp/sites
+	assert_eq "$(</tmp/unreached)" "" "the sites that were not reached"
+	assert_eq "$(rdma_resources)" "$RESOURCES" "the RDMA objects"
+}
+
+test_case "a clean run finds the sites" find_sites
+for turn in $TURNS; do
+	test_case "each site fails after $turn successes" sweep "$turn"
+done
+run_cases
