@@ -88,6 +88,8 @@ pub enum Stage {
 pub enum Violation {
     /// It sent a malformed message.
     Malformed(Malformed),
+    /// It sent a message that did not fit a receive buffer.
+    Oversize,
     /// It returned this many credits, more than it had taken.
     Credits(u8),
     /// It sent a request without a credit, or without room for the answer.
@@ -106,6 +108,7 @@ impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Malformed(why) => why.fmt(f),
+            Self::Oversize => f.write_str("a message's length is above max_msg_size"),
             Self::Credits(n) => write!(f, "credits {n} takes the total above the depth"),
             Self::Overdraft => f.write_str("more requests than its credits allow"),
             Self::Cookie(kind) => write!(f, "the cookie of a {kind} matches no exchange"),

@@ -90,6 +90,9 @@ impl<H: Host> Conn<H> {
                 (Ok(()), Phase::Connecting | Phase::Accepting) => {
                     sequel = channel.hold_early(rx)?
                 }
+                (Err(error), Phase::Established) if error.is_overrun() => {
+                    return Err(Cause::Protocol(Violation::Oversize));
+                }
                 // A reject flushes the queue pair before the CM reports it.
                 (Err(error), phase)
                     if phase == Phase::Established
