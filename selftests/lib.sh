@@ -132,7 +132,7 @@ _report_case()
 # Runs the cases in order. This is a suite's last command, and gives its exit status.
 run_cases()
 {
-	local _index _result=$KSFT_PASS
+	local _index _start _result=$KSFT_PASS
 
 	set +e
 	if hunts_leaks; then
@@ -142,8 +142,10 @@ run_cases()
 	_report "1..${#_case_names[@]}"
 	_gather ready
 	for _index in "${!_case_names[@]}"; do
+		_start=$SECONDS
 		_run_case "${_case_commands[_index]}" >&2
 		_report_case "$((_index + 1))" "${_case_names[_index]}" $? || _result=$KSFT_FAIL
+		((SECONDS - _start < 10)) || _report "# that took $((SECONDS - _start)) s"
 	done
 	_run_deferred >&2 || _result=$KSFT_FAIL
 	return "$_result"

@@ -75,6 +75,7 @@ log_is_rate_limited()
 	for index in "${peers[@]}"; do
 		wait "$index"
 	done
+	echo "dials over at $((SECONDS-start))"
 	wait_for 60 counter_is close protocol $count
 	# Ten lines are let through in each five seconds of the clock.
 	assert_le "$(dmesg | grep -c "bad magic")" $(((SECONDS - start + 10) / 5 * 10)) "the lines"
@@ -123,7 +124,7 @@ late_write()
 	assert_eq "$(messages corrupt)" 0 "corrupt PUTs"
 }
 
-test_case row_03_bad_sizes beside_traffic closes runt="only 47 bytes" oversize="(length|broke|flush)" \
+test_case row_03_bad_sizes beside_traffic closes runt="only 47 bytes" oversize=max_msg_size \
 	small-nob="nob 47" large-nob="nob 49" short-body="nob 48 is too small" \
 	payload-length=payload_length short-put-done="status 8191" long-put-done="status 8193"
 test_case row_03_bad_types_and_credits beside_traffic closes magic=magic version=version \

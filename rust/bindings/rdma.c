@@ -137,11 +137,6 @@ enum ib_mtu o2ib_helper_ib_mtu_int_to_enum(int mtu)
 	return ib_mtu_int_to_enum(mtu);
 }
 
-int o2ib_helper_ibdev_to_node(struct ib_device *dev)
-{
-	return ibdev_to_node(dev);
-}
-
 bool o2ib_helper_rdma_protocol_iwarp(const struct ib_device *dev, u32 port)
 {
 	return rdma_protocol_iwarp(dev, port);

@@ -151,16 +151,6 @@ pub(crate) struct PortUse<H: Host> {
     registry: Arc<Registry<H>>,
 }
 
-impl<H: Host> PortUse<H> {
-    /// The memory node of its RDMA device, or -1.
-    #[cfg(ko2iblnd_lnet)]
-    pub(crate) fn numa_node(&self) -> i32 {
-        self.port
-            .adapter()
-            .map_or(-1, |adapter| adapter.device().numa_node())
-    }
-}
-
 impl<H: Host> Drop for PortUse<H> {
     fn drop(&mut self) {
         self.registry.ports.lock().retain(|open| {

@@ -125,7 +125,7 @@ impl<H: Host> Tx<H> {
 
     fn lend(
         &mut self,
-        lend: fn(&mut Bulk<H>, H::Message) -> Result<(), (Error, H::Message)>,
+        lend: impl FnOnce(&mut Bulk<H>, H::Message) -> Result<(), (Error, H::Message)>,
     ) -> Result {
         let bulk = self.bulk.as_mut().ok_or(EINVAL)?;
 

@@ -56,7 +56,7 @@ mod enabled {
         let address = ptr::from_ref(site) as usize;
 
         for slot in REACHED.iter().cycle().skip(address / 8 % 128).take(128) {
-            if matches!(slot.cmpxchg(0, address, Relaxed), Ok(_)) || slot.load(Relaxed) == address {
+            if slot.cmpxchg(0, address, Relaxed).is_ok() || slot.load(Relaxed) == address {
                 break;
             }
         }

@@ -24,6 +24,7 @@ unsafe impl Sync for Namespace {}
 
 impl Namespace {
     /// The namespace of the current task, which must not be exiting.
+    #[cfg(not(ko2iblnd_lnet))]
     pub(crate) fn current() -> Result<Self> {
         // SAFETY: A task keeps its own namespace alive.
         unsafe { Self::from_raw(bindings::current_net().cast()) }

@@ -25,8 +25,10 @@ impl Context {
         // INVARIANT: Both are for `T`.
         Self {
             raw: Arc::into_raw(object).cast_mut().cast(),
-            // SAFETY: Only `drop` calls this, once, with the pointer above.
-            release: |raw| drop(unsafe { Arc::from_raw(raw.cast::<T>()) }),
+            release: |raw| {
+                // SAFETY: Only `drop` calls this, once, with the pointer above.
+                drop(unsafe { Arc::from_raw(raw.cast::<T>()) })
+            },
         }
     }
 

@@ -297,13 +297,6 @@ impl Device {
         self.record.removed.load(Acquire)
     }
 
-    /// Its memory node, or -1.
-    #[cfg(ko2iblnd_lnet)]
-    pub(crate) fn numa_node(&self) -> i32 {
-        // SAFETY: The device is registered.
-        unsafe { bindings::ibdev_to_node(self.as_raw()) }
-    }
-
     /// The `struct device` that does its DMA. Null for a software device.
     pub(crate) fn dma_device(&self) -> *mut c_void {
         // SAFETY: The device is registered, and the field doesn't change while it is.

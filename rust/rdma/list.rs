@@ -90,7 +90,8 @@ impl List {
             // SAFETY: A table has at least one entry, and the bytes are in the linear map.
             unsafe { bindings::sg_set_buf(sg, bytes.as_raw().cast(), bytes.size() as u32) };
             // SAFETY: `sg` is an entry of the table.
-            (sg, used) = (unsafe { bindings::sg_next(sg) }, 1);
+            sg = unsafe { bindings::sg_next(sg) };
+            used = 1;
         }
         for chunk in span.chunks() {
             if sg.is_null() {

@@ -124,10 +124,10 @@ impl<S, R: AsMut<RecvBuffer> + Unpin> QueuePair<S, R> {
             if !unsafe { (*id).qp }.is_null() {
                 return Err(EBUSY);
             }
-            // SAFETY: The id is live, and `Handle` keeps all that `attr` names.
-            let mut create =
-                || unsafe { bindings::rdma_create_qp(id, spec.pd.as_raw(), &mut attr) };
-            mem::allocate(|| to_result(create()))?;
+            mem::allocate(|| {
+                // SAFETY: The id is live, and `Handle` keeps all that `attr` names.
+                to_result(unsafe { bindings::rdma_create_qp(id, spec.pd.as_raw(), &mut attr) })
+            })?;
             // SAFETY: The id is live.
             unsafe { Ok((NonNull::new((*id).qp).ok_or(EINVAL)?, (*id).port_num)) }
         })?;

@@ -257,8 +257,8 @@ impl<R: AsMut<RecvBuffer> + Unpin> Srq<R> {
             ..Default::default()
         };
 
-        // SAFETY: The queue is live.
         mem::allocate(|| {
+            // SAFETY: The queue is live.
             to_result(unsafe {
                 bindings::ib_modify_srq(self.as_raw(), &mut attr, bindings::IB_SRQ_LIMIT)
             })

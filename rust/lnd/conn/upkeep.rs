@@ -72,10 +72,10 @@ impl<H: Host> Conn<H> {
             .max(channel.last_sent);
         let silent = channel.is_quiet() && now >= last.after(RENEWAL_IDLE_MS);
 
-        if !channel.notices.should_drain(outdated) && !(outdated && silent) && !channel.retired {
+        channel.retired |= channel.notices.should_drain(outdated) || (outdated && silent);
+        if !channel.retired {
             return Ok(outdated);
         }
-        channel.retired = true;
         drop(state);
 
         // From here on it gets no new claim, except for an answer to the peer.

@@ -120,8 +120,8 @@ pub(super) unsafe extern "C" fn dispatch<T: EventHandler>(
         (bindings::RDMA_CM_EVENT_ROUTE_RESOLVED | bindings::RDMA_CM_EVENT_ROUTE_ERROR, _) => {
             Event::RouteError
         }
-        // SAFETY: The event is from the CM, and our ids are all connected ones.
         (bindings::RDMA_CM_EVENT_ESTABLISHED, _) => {
+            // SAFETY: The event is from the CM, and our ids are all connected ones.
             Event::Established(unsafe { private_data(raw) })
         }
         // SAFETY: It is a rejection, for this id.

@@ -178,8 +178,8 @@ impl Listener {
 
     /// Starts to take requests.
     pub(crate) fn listen(&self, backlog: u16) -> Result {
-        // SAFETY: The id is live.
         self.0
+            // SAFETY: The id is live.
             .call(|id| unsafe { bindings::rdma_listen(id, backlog.into()) })
     }
 }

@@ -212,9 +212,9 @@ impl Id {
 
     /// The device and the port that it is bound to.
     pub(crate) fn device(&self, client: &Client) -> Result<(Device, u32)> {
-        // SAFETY: The id is live.
         let (raw, port) = self
             .core
+            // SAFETY: The id is live.
             .with(|id| Ok(unsafe { ((*id).device, (*id).port_num) }))?;
 
         Ok((client.find(raw).ok_or(ENODEV)?, port))

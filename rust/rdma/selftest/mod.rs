@@ -126,7 +126,8 @@ fn succeeds(rig: &mut Rig, op: Op, signalled: bool) -> Verdict {
     }
     check(!op.is_refused_by(rig), "the refusal")?;
     // On iWARP a write of a page or more is always signalled.
-    if !signalled && !(rig.is_iwarp && op == Op::Write) {
+    let signalled = signalled || (rig.is_iwarp && op == Op::Write);
+    if !signalled {
         // Only a later completion can retire it.
         check(
             rig.near.is_silent(),
