@@ -14,7 +14,7 @@ _KERNEL_START = 0xFFFF800000000000
 _MARKER_START = 2**64 - 4095
 _USER = "[user space]"
 _IDLE = "swapper"
-_NUMBER = re.compile(r"[/_-]?(u?\d+:\d+|[\d_]+$)")
+_NUMBER = re.compile(r"/.*|[\d_-]+$")
 _DISAMBIGUATOR = re.compile(
     r"\[[0-9a-f]{8,16}\]| \(\.llvm\.\d+\)|\.(llvm|isra|part|constprop)\.\d+"
 )
