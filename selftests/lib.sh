@@ -80,7 +80,11 @@ _leave_case()
 	set +e
 	# A command that happens to exit with KSFT_SKIP has failed, not skipped.
 	[[ -v _command_failed ]] && status=$KSFT_FAIL
-	_gather leaving
+	_gather "leaving:$status"
+	# On real hosts one node may find in mid-case that it must skip, while the other waits.
+	if [[ -v LAB_HOSTS && -v _left_behind && $REPLY == *"leaving:$KSFT_SKIP"* ]]; then
+		status=$KSFT_SKIP
+	fi
 	_run_deferred || status=$KSFT_FAIL
 	exit "$status"
 }

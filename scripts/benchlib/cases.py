@@ -144,5 +144,5 @@ def select(cases: list[Case], pattern: str) -> list[Case]:
         if chosen := [case for case in cases if matches(pattern, case.name)]:
             return chosen
     if any(re.search(pattern, case.name) for case in every_case(lustre=True, connections=10)):
-        raise LabError(f"the cases that match '{pattern}' need --lustre, and the lab's machines")
+        raise LabError(f"the cases that match '{pattern}' need --lustre, or the lab's machines")
     raise LabError(f"no case matches '{pattern}'; see scripts/bench --list")

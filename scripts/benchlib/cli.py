@@ -24,6 +24,7 @@ def _arguments() -> Namespace:
     )
     add = parser.add_argument
     add("--lustre", type=options.directory, metavar="DIR", help="a built Lustre tree")
+    add("--hosts", type=Path, metavar="FILE", help="measure on these real hosts, not in VMs")
     add("--case", type=options.regex, default=".*", metavar="REGEX", help="only these cases")
     add("--list", action="store_true", help="print the cases and run nothing")
     add("--rounds", type=options.between(1, 99), metavar="N", help="(5, or 3 with --lustre)")
@@ -49,6 +50,7 @@ def _measure(args: Namespace, chosen: list[cases.Case]) -> bool:
         (args.output / f"bench.{suffix}").unlink(missing_ok=True)
 
     lab_options = shlex.split(args.lab) + (["--lustre", str(args.lustre)] if args.lustre else [])
+    lab_options += ["--hosts", str(args.hosts)] if args.hosts else []
     boots = plan.boots(chosen, args.rounds or (3 if args.lustre else 5))
     runner = Runner(lab_options, args.parameter, args.seconds, sum(len(b.trials) for b in boots))
     verdicts = [runner.run(boot) for boot in boots]
@@ -70,6 +72,8 @@ def main() -> int:
     args = _arguments()
     try:
         known = cases.every_case(lustre=bool(args.lustre), connections=args.connections)
+        if args.hosts:
+            known = [case for case in known if case.ours[0].meter != "instructions"]
         chosen = cases.select(known, args.case)
         if args.list:
             for case in chosen:

@@ -24,6 +24,7 @@ def _arguments() -> Namespace:
     add("--list", action="store_true", help="print the names and run nothing")
     add("--case", default=".", metavar="REGEX", help="run only the suites' cases whose names match")
     add("--lustre", type=Path, metavar="DIR", help="run the suites with this Lustre tree")
+    add("--hosts", type=Path, metavar="FILE", help="run the suites on these real hosts")
     add("--lab", default="", metavar="OPTIONS", help="more lab options, as --lab='--kernel debug'")
     return parser.parse_args()
 
@@ -51,15 +52,16 @@ def _host_tests() -> list[Check]:
 def _select(args: Namespace) -> list[Check]:
     options = shlex.split(args.lab)
     options += ["--lustre", str(args.lustre.resolve())] if args.lustre else []
-    kselftests = suites.checks(suites.SELFTESTS, options, args.case)
+    real = args.hosts.resolve() if args.hosts else None
+    kselftests = suites.checks(suites.SELFTESTS, options, args.case, real)
     usual = [*lint.checks(), *_host_tests(), *kselftests]
-    interop = suites.checks(suites.SELFTESTS / "interop", options, args.case)
+    interop = suites.checks(suites.SELFTESTS / "interop", options, args.case, real)
     groups = {"selftests": kselftests, "interop": interop}
 
     def wanted(checks: list[Check]) -> list[Check]:
         return [check for check in checks if args.all or not check.slow]
 
-    chosen = [] if args.names else wanted(usual)
+    chosen = [] if args.names else wanted(kselftests if real else usual)
     for name in args.names:
         named = [
             check for check in usual + interop if name in (check.name, check.name.split(":")[0])

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
+from lablib import hosts
+from lablib import options as lab
 from lablib.cache import CHECKOUT
 from lablib.errors import LabError
 
@@ -56,7 +58,20 @@ def parse_header(text: str) -> Header:
     return header
 
 
-def _checks_of(path: Path, lab_options: list[str], cases: str) -> list[Check]:
+def _unfit(header: Header, options: list[str], path: Path, hosts_file: Path) -> str | None:
+    """Say why a variant is not for real hosts."""
+    if "host" in header.tags:
+        return "it runs on this machine"
+    config = hosts.load(hosts_file)
+    args = lab.parser().parse_args(["run", *options, str(path)])
+    # An adapter runs what is meant for the software provider that is most like it.
+    if "--provider" in options and (args.provider == "siw") != (config.provider == "siw"):
+        return f"it is for {args.provider}"
+    what = hosts.lacking(config, args)
+    return what and f"it needs {what}"
+
+
+def _checks_of(path: Path, lab_options: list[str], cases: str, real: Path | None) -> list[Check]:
     try:
         header = parse_header(path.read_text())
     except ValueError as error:
@@ -66,7 +81,10 @@ def _checks_of(path: Path, lab_options: list[str], cases: str) -> list[Check]:
     checks = []
     for variant in header.variants or [Variant("", [], slow=False)]:
         options = [*_DEFAULT_OPTIONS, *header.options, *variant.options, *lab_options]
-        if "host" in header.tags:
+        options += ["--hosts", str(real)] if real else []
+        if real and (reason := _unfit(header, options, path, real)):
+            command = ["echo", f"1..1\nok 1 on real hosts, as {reason} # SKIP"]
+        elif "host" in header.tags:
             command = ["env", selection, "bash", str(path), *options]
         else:
             command = [LAB, "run", "--env", selection, *options, str(path)]
@@ -75,7 +93,12 @@ def _checks_of(path: Path, lab_options: list[str], cases: str) -> list[Check]:
     return checks
 
 
-def checks(directory: Path, lab_options: list[str], cases: str) -> list[Check]:
-    """Return every variant of every suite in `directory`, to run the `cases` that match."""
+def checks(
+    directory: Path, lab_options: list[str], cases: str, real: Path | None = None
+) -> list[Check]:
+    """Return every variant of every suite in `directory`, to run the `cases` that match.
+
+    They run in the lab, or on the hosts of the file `real`.
+    """
     paths = [path for path in sorted(directory.glob("*.sh")) if path.name != "lib.sh"]
-    return [check for path in paths for check in _checks_of(path, lab_options, cases)]
+    return [check for path in paths for check in _checks_of(path, lab_options, cases, real)]

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from benchlib import profile
 
-from . import build, kernel, options, session, toolchain
+from . import build, kernel, options, remote, session, toolchain
 from .errors import LabError, say
 from .root import ROOT, can_share, in_root
 
@@ -65,6 +65,8 @@ def _build(args: Namespace) -> int:
 
 def _run(args: Namespace) -> int:
     options.check(args)
+    if args.hosts:
+        return remote.run(args)
     return session.run(options.run_spec(args, _ready_kernel(args)))
 
 

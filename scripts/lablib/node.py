@@ -2,18 +2,29 @@
 """Following one node: its script's output, its requests and its kernel's messages."""
 
 import re
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Protocol
 
 from .barriers import Barriers, Reply
 from .errors import LabError
 from .kernellog import KernelLog
-from .vm import Vm
 
 # The other half of this protocol is in scripts/guest/control.sh and scripts/guest/init.
 _REQUEST = "\x1elab-request "
 _LOG_FLUSHED = "lab: all scripts have ended"
+
+
+class Machine(Protocol):
+    """A virtual machine or a real host."""
+
+    console: socket.socket
+    port: socket.socket
+
+    def execute(self, command: str, **arguments: object) -> Any:
+        """Run a QMP command, and return its result."""
 
 
 class Lines:
@@ -34,7 +45,7 @@ class Node:
     """The state of one node, driven by the lines that it sends."""
 
     def __init__(
-        self, number: int, vm: Vm, barriers: Barriers, log: KernelLog, log_file: Path
+        self, number: int, vm: Machine, barriers: Barriers, log: KernelLog, log_file: Path
     ) -> None:
         self.number = number
         self.vm = vm

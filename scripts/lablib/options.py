@@ -152,12 +152,13 @@ def parser() -> ArgumentParser:
 
     sub = command("run", "run a bash script as root on every node at once")
     _node_options(sub)
+    sub.add_argument("--hosts", type=_file, metavar="FILE", help="use these real hosts, not VMs")
     sub.add_argument("script", type=_file, metavar="SCRIPT")
     sub.add_argument("arguments", nargs=REMAINDER, metavar="ARGS").required = False
 
     sub = command("shell", "open a root shell on every node, side by side")
     _node_options(sub)
-    sub.set_defaults(script=None, arguments=[])
+    sub.set_defaults(script=None, arguments=[], hosts=None)
 
     sub = command("profile", "draw a flame graph of one of the benchmark's loads")
     _node_options(sub)

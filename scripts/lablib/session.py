@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 from . import network, terminal
 from .barriers import Barriers
 from .errors import LabError, say
 from .kernellog import KernelLog
-from .node import Lines, Node
+from .node import Lines, Machine, Node
 from .spec import RunSpec
 from .stage import Stage
 from .vm import Vm
@@ -29,26 +30,43 @@ _CONSOLE_TAIL = 50
 class Session:
     """All nodes of a run, served by one loop."""
 
-    def __init__(self, spec: RunSpec, stage: Stage, cleanup: ExitStack) -> None:
-        self._spec = spec
+    def __init__(
+        self, count: int, logs: Path, allow_log: list[str], timeout: int | None, shell: bool = False
+    ) -> None:
+        self._logs = logs
+        self._allow_log = allow_log
+        self._timeout = timeout
+        self._shell = shell
+        self._barriers = Barriers(count)
         self._selector = selectors.DefaultSelector()
         self._start = time.monotonic()
         self._grace_start: float | None = None
         self.nodes: list[Node] = []
 
+    def add(self, machine: Machine) -> None:
+        """Take a machine on as the next node."""
+        number = len(self.nodes) + 1
+        log_file = self._logs / f"node{number}.log"
+        node = Node(number, machine, self._barriers, KernelLog(self._allow_log), log_file)
+        self._follow(machine.port, node.on_port, lambda: None)
+        self._follow(machine.console, node.on_console, partial(node.lose, "the machine stopped"))
+        self.nodes.append(node)
+
+    def boot(self, spec: RunSpec, stage: Stage, cleanup: ExitStack) -> None:
+        """Start virtual machines as the nodes."""
         nics, switches = network.wire(spec)
         for switch in switches:
             for port in switch.ports:
                 self._selector.register(port, selectors.EVENT_READ, partial(switch.forward, port))
-        barriers = Barriers(spec.nodes)
         for number, own_nics in nics.items():
             vm = Vm(spec, stage, number, own_nics)
             cleanup.callback(vm.kill)
-            log_file = stage.logs / f"node{number}.log"
-            node = Node(number, vm, barriers, KernelLog(spec.allow_log), log_file)
-            self._follow(vm.port, node.on_port, lambda: None)
-            self._follow(vm.console, node.on_console, partial(node.lose, "the machine stopped"))
-            self.nodes.append(node)
+            self.add(vm)
+
+    def verdict(self) -> int:
+        """Say what went wrong, and return the lab's exit status."""
+        verdicts = [_judge(node) for node in self.nodes]
+        return 0 if all(verdicts) else 1
 
     def _follow(
         self, stream: socket.socket, on_line: Callable[[str], None], on_end: Callable[[], None]
@@ -82,13 +100,13 @@ class Session:
 
     def _overdue(self) -> str | None:
         now = time.monotonic()
-        if self._spec.timeout and now - self._start > self._spec.timeout:
-            return f"still running at the timeout of {self._spec.timeout} s"
+        if self._timeout and now - self._start > self._timeout:
+            return f"still running at the timeout of {self._timeout} s"
         if now - self._start > _BOOT_SECONDS and not all(node.boots for node in self.nodes):
             return f"the nodes had not all booted after {_BOOT_SECONDS} s"
 
         all_ended = all(node.ended for node in self.nodes)
-        failed = self._spec.script is not None and any(node.in_trouble for node in self.nodes)
+        failed = not self._shell and any(node.in_trouble for node in self.nodes)
         if self._grace_start is None:
             self._grace_start = now if all_ended or failed else None
         elif now - self._grace_start > _GRACE_SECONDS:
@@ -129,13 +147,13 @@ def run(spec: RunSpec) -> int:
         stage = Stage(spec)
         cleanup.callback(stage.clean)
         stage.prepare()
+        session = Session(spec.nodes, stage.logs, spec.allow_log, spec.timeout, not spec.script)
         if spec.script:
-            session = Session(spec, stage, cleanup)
+            session.boot(spec, stage, cleanup)
             session.serve()
         else:
             # Entered first, so that it is waited for after the machines are gone.
             tmux = cleanup.enter_context(terminal.open_panes(stage, spec.nodes))
-            session = Session(spec, stage, cleanup)
+            session.boot(spec, stage, cleanup)
             session.serve(lambda: tmux.poll() is not None)
-    verdicts = [_judge(node) for node in session.nodes]
-    return 0 if all(verdicts) else 1
+    return session.verdict()

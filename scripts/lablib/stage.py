@@ -21,9 +21,7 @@ class Stage:
 
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
-        _RUNS.mkdir(parents=True, exist_ok=True)
-        _prune()
-        self.logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_RUNS))
+        self.logs = new_logs()
         self.files = self.logs / "stage"
         self.shared = spec.shared or self.files / "shared"
 
@@ -96,6 +94,13 @@ class Stage:
         shutil.rmtree(self.files, ignore_errors=True)
         if not any(self.logs.iterdir()):
             self.logs.rmdir()
+
+
+def new_logs() -> Path:
+    """Create the directory of a run."""
+    _RUNS.mkdir(parents=True, exist_ok=True)
+    _prune()
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_RUNS))
 
 
 def _prune() -> None:

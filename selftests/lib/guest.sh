@@ -9,8 +9,23 @@ source "$CHECKOUT/scripts/guest/control.sh"
 # The same as the command, without the cost of starting a program.
 barrier()
 {
-	lab_command barrier barrier
+	lab_command barrier barrier && return
+	_left_behind=yes
+	return 1
 }
+
+# Real hosts have no cable for the lab to pull, and no reset button.
+if [[ -v LAB_HOSTS ]]; then
+	lab-link()
+	{
+		[[ $2 == up ]] || skip "this needs the lab's cable"
+	}
+
+	lab-reset()
+	{
+		skip "this needs the lab's reset"
+	}
+fi
 
 # on_node NUMBER COMMAND [ARGUMENT]...
 on_node()
