@@ -8,16 +8,14 @@ declare -A _perftest_rates
 _perftest_port=18515
 
 # _perftest_once OUTPUT COMMAND...
-# Leaves the client's figure in $REPLY, or nothing if perftest could not calibrate its clock.
+# Leaves the client's figure in $REPLY, or nothing if perftest tripped over a busy machine:
+# its client may connect before its server listens again, and it may not trust its clock.
 _perftest_once()
 {
 	local command=("${@:2}" --rdma_cm --CPU-freq "--output=$1" "--port=$((++_perftest_port))")
 	local log=/run/lab/perftest.log status=0 server text
 
-	if is_client; then
-		barrier
-		"${command[@]}" 192.0.2.2 &>"$log" || status=$?
-	else
+	if ! is_client; then
 		"${command[@]}" &>"$log" &
 		server=$!
 		until [[ $(rdma resource show cm_id) == *LISTEN*":$_perftest_port "* ]]; do
@@ -25,19 +23,23 @@ _perftest_once()
 			pause 0.05
 		done
 		barrier
-		wait "$server" || status=$?
+		from_client ""
+		[[ $REPLY ]] || kill -KILL "$server" 2>/dev/null || true
+		wait "$server" 2>/dev/null || true
+		return
 	fi
 
+	barrier
+	{ "${command[@]}" 192.0.2.2 || status=$?; } &>"$log"
 	text=$(<"$log")
-	if [[ $text == *"Correlation coefficient"* ]]; then
-		text=
-	elif ((status)); then
+	if [[ $text =~ RDMA_CM_EVENT_REJECTED|Correlation\ coefficient ]]; then
+		echo "$2 is tried again after: ${BASH_REMATCH[0]}"
+		from_client ""
+	elif ((status == 0)) && [[ $text =~ ([0-9]+\.[0-9]+)[[:space:]]*$ ]]; then
+		from_client "${BASH_REMATCH[1]}"
+	else
 		die "${command[*]}: $text"
-	elif is_client; then
-		[[ $text =~ ([0-9]+\.[0-9]+)[[:space:]]*$ ]] || die "${command[*]} gave no figure: $text"
-		text=${BASH_REMATCH[1]}
 	fi
-	from_client "$text"
 }
 
 # _perftest_rate ITERATIONS TEST SIZE DEPTH
@@ -65,7 +67,7 @@ _perftest_rate()
 			return
 		fi
 	done
-	die "perftest cannot calibrate its clock: the machine is too busy"
+	die "perftest has failed ten times in a row"
 }
 
 # load_perftest write|send|exchange|latency SIZE DEPTH
