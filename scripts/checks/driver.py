@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lablib.build import TOOLS_SOURCE
+from lablib.cache import SCRIPTS
 from lablib.errors import LabError, say
 from lablib.progress import duration
 
@@ -45,6 +46,7 @@ def _host_tests() -> list[Check]:
     ]
     return [
         Check("unit:cargo", [LAB, "exec", "--no-kernel", *cargo], UnitTestReader),
+        Check("unit:coverage", [str(SCRIPTS / "coverage")]),
         Check("unit:scripts", unittest, UnitTestReader),
     ]
 

@@ -22,9 +22,11 @@ pub const HIGH: Endpoint = Endpoint {
 
 /// A fixed seed, unless `PROPTEST_RNG_SEED` gives one.
 pub fn seeded() -> Config {
-    let mut config = Config::default();
+    let mut config = Config {
+        failure_persistence: None,
+        ..Config::default()
+    };
 
-    config.failure_persistence = None;
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(987);
     }
