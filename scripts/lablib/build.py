@@ -58,6 +58,9 @@ class Module:
         command += [f"M={CHECKOUT}", f"MO={self.directory}", *self.kernel.flavour.make_flags]
         command += [f"LUSTRE={self.lustre}"] if self.lustre else []
         command += ["KO2IBLND_TEST=1"] if self.test else []
+        if not self.kernel.installed.exists():
+            # With only headers there is no list of exports, and modpost would miss each symbol.
+            command += ["KBUILD_MODPOST_WARN=1"]
         with self.lock() as lock:
             binds = [self.lustre] if self.lustre else []
             _run("the module", [*command, "modules"], lock, CHECKOUT, binds)

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from benchlib import profile
 
-from . import build, kernel, options, remote, session, toolchain
+from . import build, debs, kernel, options, remote, session, toolchain
 from .errors import LabError, say
 from .root import ROOT, can_share, in_root
 
@@ -19,7 +19,7 @@ from .root import ROOT, can_share, in_root
 def _ready_kernel(args: Namespace, *, refresh: bool = False) -> kernel.Kernel:
     toolchain.ensure_root()
     chosen = kernel.find(args.kernel, args.series, refresh=refresh)
-    kernel.ensure_built(chosen)
+    (kernel.ensure_prepared if args.headers_only else kernel.ensure_built)(chosen)
     return chosen
 
 
@@ -63,6 +63,11 @@ def _build(args: Namespace) -> int:
     return 0
 
 
+def _export(args: Namespace) -> int:
+    print(*debs.export(_ready_kernel(args)), sep="\n")
+    return 0
+
+
 def _run(args: Namespace) -> int:
     options.check(args)
     if args.hosts:
@@ -87,6 +92,7 @@ def main() -> int:
             signal.signal(number, _terminate)
     commands = {"setup": _setup, "exec": _exec, "build": _build, "run": _run, "shell": _run}
     commands["profile"] = _profile
+    commands["export"] = _export
     try:
         return commands[args.command](args)
     except BrokenPipeError:

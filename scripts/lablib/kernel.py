@@ -16,6 +16,7 @@ from .root import in_root
 DEFAULT_SERIES = "7.2"
 
 _LINUX = CACHE / "linux"
+_PREPARE_SECONDS = 120
 
 _FETCH = """
 apt-get update --error-on=any
@@ -37,6 +38,8 @@ class Flavour:
     make_flags: tuple[str, ...]
     cpu_seconds: int
     objects: int
+    # If not, the tree is only ever prepared for compiling modules.
+    boots: bool = True
 
     def options(self) -> list[str]:
         """Return the CONFIG_X=y lines that this flavour asks for."""
@@ -51,6 +54,7 @@ class Flavour:
 FLAVOURS = {
     "fast": Flavour("fast", ("fast.config",), (), 1100, 2400),
     "debug": Flavour("debug", ("fast.config", "debug.config"), ("LLVM=1",), 2100, 2450),
+    "arm64": Flavour("arm64", ("arm64.config",), ("ARCH=arm64", "LLVM=1"), 0, 0, boots=False),
 }
 
 
@@ -71,6 +75,11 @@ class Kernel:
     def installed(self) -> Path:
         """Where lib/modules is installed. It appears when the build is complete."""
         return self.build_dir / "installed"
+
+    @property
+    def prepared(self) -> Path:
+        """A file that appears when modules can be compiled, though there is no kernel yet."""
+        return self.build_dir / "lab.prepared"
 
     def make(self, *arguments: str) -> list[str]:
         """Return a make command for this kernel, to be run in the root."""
@@ -124,11 +133,27 @@ def _configure(kernel: Kernel) -> None:
         raise LabError(f"Linux {kernel.series} has unmet dependencies for {', '.join(dropped)}")
 
 
+def ensure_prepared(kernel: Kernel) -> None:
+    """Build only the headers, the kernel's own tools and its Rust crates."""
+    if kernel.installed.exists() or kernel.prepared.exists():
+        return
+    title = f"the {kernel.flavour.name} Linux {kernel.series} headers"
+    with locked(kernel.build_dir / "lab.lock", title) as lock:
+        if kernel.installed.exists() or kernel.prepared.exists():
+            return
+        _configure(kernel)
+        step = Step(f"preparing {title}", kernel.build_dir.name, _PREPARE_SECONDS)
+        step.run(in_root(kernel.make("modules_prepare")), lock)
+        kernel.prepared.touch()
+
+
 def ensure_built(kernel: Kernel) -> None:
     """Build the kernel, or finish an interrupted build. Other kernels stay usable."""
     if kernel.installed.exists():
         return
     flavour = kernel.flavour
+    if not flavour.boots:
+        raise LabError(f"the lab cannot boot {flavour.name}; build and exec take --headers-only")
     title = f"the {flavour.name} Linux {kernel.series} kernel"
     with locked(kernel.build_dir / "lab.lock", title) as lock:
         if kernel.installed.exists():

@@ -71,6 +71,12 @@ def _kernel_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--kernel", choices=FLAVOURS, default="fast", help="debug has KASAN and lockdep")
     add("--series", type=_series, default=DEFAULT_SERIES, help="Linux series (%(default)s)")
+    parser.set_defaults(headers_only=False)
+
+
+def _headers_option(parser: ArgumentParser) -> None:
+    text = "prepare the kernel's tree for compiling modules, but build no kernel"
+    parser.add_argument("--headers-only", action="store_true", help=text)
 
 
 def _module_options(parser: ArgumentParser) -> None:
@@ -94,6 +100,7 @@ def _node_options(parser: ArgumentParser) -> None:
     add("--cpus", type=between(1, 8), default=1, metavar="N", help="CPUs in each VM (1)")
     add("--numa", type=between(1, 8), default=1, metavar="N", help="NUMA nodes in each VM (1)")
     add("--memory", type=mebibytes, default="2G", metavar="SIZE", help="memory in each VM (2G)")
+    add("--image", type=_file, metavar="FILE", help="boot this exported image of the kernel")
     add("--icount", action="store_true", help="guest time counts instructions, 1 ns each")
     add("--mtu", type=between(576, 65520), default=9000, metavar="N", help="link MTU (9000)")
     add("--rails", type=between(1, 2), default=1, metavar="N", help="2 adds eth1 and rdma1")
@@ -140,6 +147,7 @@ def parser() -> ArgumentParser:
 
     sub = command("exec", "run a command in the toolchain root")
     sub.add_argument("--no-kernel", action="store_true", help="need no kernel; leave $KDIR unset")
+    _headers_option(sub)
     sub.add_argument("--linters", action="store_true", help="install ruff and mypy first")
     sub.add_argument("--lustre", type=directory, metavar="DIR", help="share DIR, as $LUSTRE")
     _repeatable(sub, "--bind", directory, "DIR", "share DIR too")
@@ -149,6 +157,9 @@ def parser() -> ArgumentParser:
     sub = command("build", "build the module and the tools, and print their paths")
     _module_options(sub)
     sub.add_argument("--only", choices=("module", "tools"), help="leave the other alone")
+    _headers_option(sub)
+
+    command("export", "make Debian packages of the kernel and its headers, and print their paths")
 
     sub = command("run", "run a bash script as root on every node at once")
     _node_options(sub)

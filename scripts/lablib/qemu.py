@@ -57,7 +57,8 @@ def _kernel(spec: RunSpec, stage: Stage, number: int) -> list[str]:
         f'init="{SCRIPTS}/guest/init" NODE={number} LAB_STAGE="{stage.files}"',
         *spec.append,
     ]
-    return ["-kernel", str(spec.kernel.build_dir / "vmlinux"), "-append", " ".join(words)]
+    image = spec.image or spec.kernel.build_dir / "vmlinux"
+    return ["-kernel", str(image), "-append", " ".join(words)]
 
 
 def _export(name: str, tag: str, path: Path, *, writable: bool = False) -> list[str]:

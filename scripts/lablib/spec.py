@@ -19,6 +19,7 @@ class RunSpec:
     cpus: int
     numa: int
     memory: int
+    image: Path | None
     icount: bool
     append: list[str]
     # Their network

@@ -85,6 +85,7 @@ class Stage:
         """Return the host paths that the guests see, beyond the checkout and the cache."""
         spec = self._spec
         paths = [self.shared, *spec.bind, *([spec.lustre] if spec.lustre else [])]
+        paths += [spec.image] if spec.image else []
         if spec.script:
             paths.append(spec.script.parent if can_share(spec.script.parent) else spec.script)
         return paths
