@@ -19,4 +19,14 @@ endif
 CFLAGS_REMOVE_rust/bindings/helpers.o = -Wmissing-prototypes -Wmissing-declarations
 
 include $(src)/rust/bindings/Makefile.bindgen
+include $(src)/rust/bindings/Makefile.jump_label
 -include $(src)/rust/host/lnet/Makefile.lnet
+
+PHONY += usable-kernel
+$(addprefix $(obj)/,$(ko2iblnd-y) $(bindings) $(lnet_bindings)): | usable-kernel
+usable-kernel:
+	$(Q)RUSTC='$(RUSTC)' BINDGEN='$(BINDGEN)' $(src)/scripts/check-kernel $(objtree)
+
+ifdef KO2IBLND_GOAL
+include $(src)/scripts/Makefile.develop
+endif
