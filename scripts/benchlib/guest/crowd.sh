@@ -45,7 +45,7 @@ _crowd_addresses()
 	done | ip -batch -
 }
 
-# Fails unless the server's driver has at least this many connections.
+# Fails unless the server's driver has this many of the crowd's connections.
 _expect_connections()
 {
 	local count
@@ -100,12 +100,14 @@ load_crowd()
 
 	METER="time" load_lst ping 0 32
 	is_client || _expect_connections "$1"
+	barrier
 
-	# The next crowd must find a driver that has grown nothing yet.
-	unload_driver
+	# The crowd goes first, as it would answer no disconnect.
 	if is_client; then
 		kill -KILL "$_crowd"
 		wait "$_crowd" 2>/dev/null || true
-		_crowd_addresses delete "$addresses"
 	fi
+	# The next one must find a driver that has grown nothing yet.
+	unload_driver
+	! is_client || _crowd_addresses delete "$addresses"
 }

@@ -44,7 +44,7 @@ _lnet_bytes()
 # The meter sees only a stretch in the middle, when nothing else runs on either node.
 load_lst()
 {
-	local load="brw $1 size=$2" before start micros
+	local load="brw $1 size=$2" before moved start micros
 
 	[[ $1 != ping ]] || load=ping
 	meter_prepare
@@ -61,9 +61,9 @@ load_lst()
 	! is_client || pause "$DURATION"
 	barrier
 	_lnet_bytes
-	micros=$((${EPOCHREALTIME/./} - start)) before=$((REPLY - before))
+	micros=$((${EPOCHREALTIME/./} - start)) moved=$((REPLY - before))
 	meter_stop
-	reading "operations=$((before * 1000 / (RPC_BYTES + $2)))e-3" "seconds=${micros}e-6"
+	reading "operations=$((moved / (RPC_BYTES + $2)))" "seconds=${micros}e-6"
 	barrier
 
 	if is_client; then
