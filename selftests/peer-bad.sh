@@ -138,6 +138,9 @@ test_case row_03_bad_descriptors beside_traffic closes no-frags="nfrags 0" \
 test_case row_03_bad_cookies beside_traffic closes put-ack-cookie="cookie of a PUT_ACK" \
 	put-nak-cookie="cookie of a PUT_NAK" put-done-cookie="cookie of a PUT_DONE" \
 	get-done-cookie="cookie of a GET_DONE" answer-type="cookie of a GET_DONE"
+test_case row_03_bad_directions beside_traffic closes \
+	put-req-with-get="PUT_REQ can't carry LNet's type 2" \
+	get-req-with-put="GET_REQ can't carry LNet's type 1"
 test_case row_03_bad_key beside_traffic dial bad:key
 test_case row_03_get_done_above_the_sink long_get_done
 test_case row_03_bad_requests beside_traffic refuses magic:fatal:magic version:fatal:version \

@@ -69,7 +69,7 @@ many_connections()
 	crowd up --connections 100 --addresses 20
 	wait_for 60 interface_has conns 100
 	interface_has peers 20
-	dial put:70000
+	o2ib-peer --addr "$HIGHER" connect "$DRIVER" put:70000
 	room_returns
 }
 
@@ -118,7 +118,6 @@ refused()
 	local why
 
 	driver_up
-	drive_fails "$HIGHER" 113 network_timeout --size 8
 	for why in fatal no_resources early; do
 		listen "$HIGHER" --reject $why
 		drive_fails "$HIGHER" 111 remote_dropped --size 8

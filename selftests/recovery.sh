@@ -34,6 +34,13 @@ burst_to_nobody()
 	wait_for 60 interface_has peers 0
 }
 
+no_listener()
+{
+	((NODE == 1)) || return 0
+	bench_fails --bare --size 8 --count 1
+	assert_fields "$RESULT" errno=113 health=network_timeout cause=no_listener
+}
+
 # 2 x 14 + 2 receives fit a queue of 30, less the spare ones of iWARP.
 shrunk_depth()
 {
@@ -49,7 +56,7 @@ shrunk_depth()
 fails_once()
 {
 	inject "$1"
-	bench_fails --op "$2" --size 70000 --count 1 --verify
+	bench_fails --op "$2" --size 70000 --count 1 --verify --bare
 	parameter_is fail_count 0
 	assert_fields "$RESULT" failed=1 corrupt=0 "errno=$3"
 }
@@ -150,6 +157,7 @@ test_case row_17_the_depth_is_beyond_the_device \
 test_case row_18_a_region_is_mapped_and_never_posted with_nodes mapped_and_never_posted
 test_case row_19_a_short_or_failed_map with_nodes short_map
 test_case row_20_a_completion_follows_a_failed_post with_nodes partial_post
+test_case row_23_no_listener with_nodes service=$((987 + NODE)) no_listener
 if [[ $PROVIDER == rxe ]]; then
 	test_case row_25_the_last_packet_is_lost with_nodes established_by_traffic drop_rtu
 fi

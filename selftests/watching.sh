@@ -28,7 +28,7 @@ files_are_documented()
 		assert_match "$entry" Description: "the entry for $name"
 		[[ $name != @(interfaces|peers|connections) ]] || entry+=$(sed '/^What:/,$d' $ABI)
 		for key in $(sed 's/le_[0-9]*us/le_Nus/g; s/detail=.*/detail=/' "$file" |
-			grep -o '[a-zN0-9_]*=' | sort -u); do
+			grep -o ' [a-zN0-9_]*=' | sort -u); do
 			[[ $entry =~ [[:space:]]${key%=}[[:space:],] ]] || fail "$name has no entry for $key"
 		done
 	done
@@ -129,7 +129,7 @@ keepalive_changes()
 timeout_changes()
 {
 	((NODE == 1)) || return 0
-	load --size 8000 --count 1 --late 60000
+	load --size 8000 --concurrency 1 --late 60000
 	wait_for 60 grep -q awaiting=1 "$DEBUGFS/connections"
 	o2ibctl set timeout=2
 	wait_for 40 logged "lost a connection to $PEER: a message waited 2 s for the peer's answer"

@@ -168,14 +168,24 @@ struct scatterlist *o2ib_helper_sg_next(struct scatterlist *sg)
 	return sg_next(sg);
 }
 
+/* An entry is reused, and unmapping leaves the marks of its last mapping on it. */
+static void o2ib_sg_forget_mapping(struct scatterlist *sg)
+{
+#ifdef CONFIG_NEED_SG_DMA_FLAGS
+	sg->dma_flags = 0;
+#endif
+}
+
 void o2ib_helper_sg_set_buf(struct scatterlist *sg, const void *buf, unsigned int len)
 {
+	o2ib_sg_forget_mapping(sg);
 	sg_set_buf(sg, buf, len);
 }
 
 void o2ib_helper_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len,
 			     unsigned int offset)
 {
+	o2ib_sg_forget_mapping(sg);
 	sg_set_page(sg, page + offset / PAGE_SIZE, len, offset % PAGE_SIZE);
 }
 

@@ -75,7 +75,7 @@ fn consider<H: Host>(
     if interface.handshakes.count() >= params::max_handshakes() {
         return Err(Refusal::Limit("max_handshakes"));
     }
-    if let Some(limit) = attachment.limit_reached() {
+    if let Some(limit) = interface.limit_reached() {
         return Err(Refusal::Limit(limit));
     }
 

@@ -18,7 +18,7 @@ use kernel::sync::Arc;
 /// that handles completions. No call is made once the interface has stopped.
 pub(crate) trait Host: Send + Sync + Sized + 'static {
     /// A message, with the memory that the driver reads or fills for it.
-    type Message: Memory + Send + 'static;
+    type Message: Memory + Send;
 
     /// The host's name in debugfs.
     const NAME: &'static str;

@@ -64,6 +64,8 @@ pub(crate) struct Interface<H: Host> {
     /// The CPUs of each partition.
     pub(super) layout: KVVec<KVec<u32>>,
     pub(super) peers: Peers<H>,
+    /// Counts the connections that exist. A closed one does while the host holds its requests.
+    pub(super) living: Arc<Census>,
     /// Counts the passive handshakes under way.
     pub(super) handshakes: Arc<Census>,
     #[pin]
@@ -122,7 +124,8 @@ impl<H: Host> Interface<H> {
             mem::allocate(|| list.extend_from_slice(given, GFP_KERNEL))?;
         }
 
-        let (peers, handshakes, shared_port) = (Peers::new()?, Census::new()?, port.port.clone());
+        let (peers, shared_port) = (Peers::new()?, port.port.clone());
+        let (living, handshakes) = (Census::new()?, Census::new()?);
         let interface = mem::arc(try_pin_init!(Self {
             host,
             endpoint,
@@ -131,6 +134,7 @@ impl<H: Host> Interface<H> {
             conns_per_peer: Atomic::new(settings.conns_per_peer.into()),
             layout: cpus,
             peers,
+            living,
             handshakes,
             footing <- new_spinlock!(Footing::Absent),
             tuning <- new_spinlock!(Tuning::default()),
@@ -224,6 +228,11 @@ impl<H: Host> Interface<H> {
     /// Its connections, in whatever state, though they may close at any time.
     pub(super) fn conns(&self) -> impl Iterator<Item = Arc<Conn<H>>> + '_ {
         self.peers.all().flat_map(Peer::conns)
+    }
+
+    /// The limit that forbids one more connection, if one does.
+    pub(super) fn limit_reached(&self) -> Option<&'static str> {
+        (self.living.count() >= params::max_conns()).then_some("max_conns")
     }
 
     pub(super) fn attachment(&self) -> Option<Arc<Attachment<H>>> {

@@ -74,6 +74,13 @@ pub(super) struct Summary {
     pub(super) completions: u64,
 }
 
+/// A poller's counts at some moment, to tell when it has handled all that its queue held then.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Sweep {
+    polls: u64,
+    completions: u64,
+}
+
 struct Roster<H: Host> {
     /// `None` once the lane has stopped.
     queues: Option<Queues<H>>,
@@ -85,6 +92,8 @@ struct Roster<H: Host> {
     spares: Fifo<Rx<H>>,
     /// Whether the shared receive queue is short because memory was.
     starved: bool,
+    /// The number of the last poll that emptied the queue.
+    emptied: u64,
     /// The completions at the last trim.
     seen: u64,
     summary: Summary,
@@ -152,6 +161,30 @@ impl<H: Host> Seat<H> {
         let _member = self.lane.roster.lock().members.remove_node(&key);
     }
 
+    /// Where the poller is now.
+    pub(super) fn sweep(&self) -> Sweep {
+        let Summary {
+            polls, completions, ..
+        } = self.lane.summary();
+
+        Sweep { polls, completions }
+    }
+
+    /// Whether the poller has handled all that its queue held at `sweep`. If not, it is woken.
+    pub(super) fn has_swept(&self, sweep: Sweep) -> bool {
+        let roster = self.lane.roster.lock();
+        // The poll that was under way then doesn't count, and a busy queue may never be empty.
+        let swept = roster.emptied > sweep.polls + 1
+            || roster.summary.completions - sweep.completions
+                > u64::from(CQ_ENTRIES) + BATCH as u64;
+
+        drop(roster);
+        if !swept {
+            work::wake(&self.lane);
+        }
+        swept
+    }
+
     /// Gives a buffer back to the shared receive queue.
     pub(super) fn recycle(&self, rx: Boxed<Rx<H>>) {
         self.lane.recycle(rx);
@@ -193,6 +226,7 @@ impl<H: Host> Lane<H> {
                 draining: 0,
                 spares: Fifo::default(),
                 starved: false,
+                emptied: 0,
                 seen: 0,
                 summary,
             }),
@@ -420,6 +454,7 @@ impl<H: Host> Lane<H> {
         roster.summary.polls += 1;
         roster.summary.completions += count as u64;
         if count < BATCH {
+            roster.emptied = roster.summary.polls;
             roster.draining -= draining;
             roster.summary.taken -= draining;
         }

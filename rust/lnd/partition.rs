@@ -164,6 +164,7 @@ impl<H: Host> Partition<H> {
         drop(lanes);
         self.txs.close();
         self.bulks.close();
+        self.services.pools.flush();
     }
 }
 
@@ -200,15 +201,6 @@ impl<H: Host> Attachment<H> {
             chosen.or(self.partitions.first()).ok_or(EINVAL)?.clone(),
             self.conns.token(),
         ))
-    }
-
-    pub(super) fn conn_count(&self) -> u32 {
-        self.conns.count()
-    }
-
-    /// The limit that forbids one more connection, if one does.
-    pub(super) fn limit_reached(&self) -> Option<&'static str> {
-        (self.conn_count() >= params::max_conns()).then_some("max_conns")
     }
 
     pub(super) fn tick(&self, now: Time) {

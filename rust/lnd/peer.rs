@@ -433,7 +433,7 @@ impl<H: Host> Peer<H> {
     }
 
     fn attempt(self: &Arc<Self>, attachment: &Attachment<H>, offer: Terms) -> Result<(), Cause> {
-        if let Some(limit) = attachment.limit_reached() {
+        if let Some(limit) = self.interface.limit_reached() {
             return Err(Cause::Limit(limit));
         }
 

@@ -314,7 +314,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         drop(state);
     }
 
-    /// Frees its entries, now or as they come back, and waits until no job is being run.
+    /// Frees its entries, now or as they come back. Its work items may still be running.
     pub(super) fn close(self: &Arc<Self>) {
         let mut state = self.state.lock();
         let (site, free) = (state.site.take(), state.free.take_all());
@@ -325,7 +325,6 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         Self::give_up(backlog.into_iter().flatten());
         self.sleepers.wake_all();
         work::kick(self);
-        self.services.pools.flush();
     }
 
     pub(super) fn summary(&self) -> Summary {

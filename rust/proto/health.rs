@@ -100,6 +100,8 @@ pub enum Violation {
     Length(Kind, i32),
     /// It sent an IMMEDIATE with less payload than LNet's header claims.
     Payload,
+    /// It sent a request of this kind with an LNet header of this type, which goes the other way.
+    Carriage(Kind, u32),
     /// The host refused its LNet header, with this error number.
     Header(i32),
 }
@@ -114,6 +116,7 @@ impl fmt::Display for Violation {
             Self::Cookie(kind) => write!(f, "the cookie of a {kind} matches no exchange"),
             Self::Length(kind, n) => write!(f, "status {n} of a {kind} doesn't fit the transfer"),
             Self::Payload => f.write_str("payload_length is above what the IMMEDIATE holds"),
+            Self::Carriage(kind, n) => write!(f, "a {kind} can't carry LNet's type {n}"),
             Self::Header(errno) => write!(f, "the LNet header was refused with error {errno}"),
         }
     }

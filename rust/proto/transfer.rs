@@ -4,8 +4,14 @@
 
 use super::{
     health::{Failure, Outcome, Violation},
-    wire::{Frag, Frags, Kind, MAX_IMMEDIATE},
+    wire::{Frag, Frags, Kind, LnetHeader, MAX_IMMEDIATE},
 };
+
+const LNET_TYPE_AT: usize = 24;
+const LNET_PAYLOAD_AT: usize = 28;
+const LNET_PUT: u32 = 1;
+const LNET_GET: u32 = 2;
+const LNET_REPLY: u32 = 3;
 
 /// How an LNet message travels.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -35,6 +41,27 @@ impl Carriage {
             Self::Get
         } else {
             Self::Immediate
+        }
+    }
+
+    /// Checks a request that came in this way, with room for `room` bytes of payload. Returns how
+    /// many of them `header` claims, as the host will go by that.
+    ///
+    /// The header picks the host's memory and the carriage says which way RDMA goes. If they could
+    /// disagree, a peer could write to what it may only read, and the reverse.
+    pub fn check(self, header: &LnetHeader, room: usize) -> Result<usize, Violation> {
+        let word = |at: usize| {
+            let bytes = header.get(at..).and_then(<[u8]>::first_chunk);
+            bytes.map_or(u32::MAX, |bytes| u32::from_le_bytes(*bytes))
+        };
+        let payload = word(LNET_PAYLOAD_AT) as usize;
+
+        match (self, word(LNET_TYPE_AT)) {
+            (Self::Immediate, _) if payload <= room => Ok(payload),
+            (Self::Immediate, _) => Err(Violation::Payload),
+            (Self::Put, LNET_PUT | LNET_REPLY) | (Self::Get, LNET_GET) => Ok(0),
+            (Self::Put, other) => Err(Violation::Carriage(Kind::PutReq, other)),
+            (Self::Get, other) => Err(Violation::Carriage(Kind::GetReq, other)),
         }
     }
 }

@@ -228,6 +228,11 @@ impl RecvBuffer {
         self.invalidated.take().filter(|_| ours)
     }
 
+    /// Disregards that the message invalidated a key.
+    pub(crate) fn forget_invalidated(&mut self) {
+        self.invalidated = None;
+    }
+
     /// Takes back the `len` bytes that `device` has written.
     pub(super) fn reclaim(&mut self, device: &Device, len: u32) {
         if let Ok(sge) = self.buffer.sge(device, len as usize, 0) {

@@ -8,7 +8,8 @@
 //! - A work request can only name memory that belongs to its *cookie*. The queue owns the cookie
 //!   from before the post until the device has let go, and then always hands it back.
 //! - A work request's id is a number, never a pointer. A completion that outlives its queue pair
-//!   matches nothing, so teardown never depends on a provider's flush.
+//!   matches nothing, so teardown needn't wait for a flush that doesn't come. Poll what has come
+//!   before destroying a queue pair, though: providers don't all cope otherwise.
 //!
 //! Creating and dropping objects may sleep, except for dropping a buffer. Posting and polling
 //! never do.

@@ -5,7 +5,7 @@
 use super::device::{created, Pd};
 use crate::{
     bindings,
-    os::{fault, mem},
+    os::{fault, log, mem},
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -112,6 +112,10 @@ impl Mr {
 impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: The region is live, and no posted request names it: the queue would own it.
-        unsafe { bindings::ib_dereg_mr(self.as_raw()) };
+        let status = unsafe { bindings::ib_dereg_mr(self.as_raw()) };
+
+        if status != 0 && self.live.get() {
+            log::problem!("the device failed to revoke a remote key, with error {status}");
+        }
     }
 }

@@ -92,7 +92,7 @@ pub(crate) struct QueuePair<S, R> {
     receives: Option<Posted<R>>,
 }
 
-impl<S, R: AsMut<RecvBuffer> + Unpin> QueuePair<S, R> {
+impl<S: 'static, R: AsMut<RecvBuffer> + Unpin + 'static> QueuePair<S, R> {
     /// Creates the queue pair of `id`. It holds `handler` until it is dropped.
     pub(crate) fn new<T: QpHandler>(id: &Id, spec: QpSpec<'_, R>, handler: Arc<T>) -> Result<Self> {
         let (srq, receives) = match spec.receives {
@@ -174,6 +174,13 @@ impl<S, R: AsMut<RecvBuffer> + Unpin> QueuePair<S, R> {
         let verb = |wr, bad| unsafe { bindings::ib_post_recv(raw, wr, bad) };
 
         self.receives.as_mut().ok_or(EINVAL)?.post(cookies, verb)
+    }
+
+    /// Whether its own receive queue holds any cookie.
+    pub(crate) fn has_receives(&self) -> bool {
+        self.receives
+            .as_ref()
+            .is_some_and(|posted| posted.count() > 0)
     }
 
     /// Hands back the cookie of `completion`, if it is from its own receive queue.

@@ -179,7 +179,7 @@ pub(crate) struct Srq<R> {
     posted: SpinLock<Posted<R>>,
 }
 
-impl<R: AsMut<RecvBuffer> + Unpin> Srq<R> {
+impl<R: AsMut<RecvBuffer> + Unpin + 'static> Srq<R> {
     /// Creates an empty queue. It holds `handler` until it is dropped.
     pub(crate) fn new<T: SrqHandler>(
         pd: &Arc<Pd>,

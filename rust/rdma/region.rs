@@ -17,7 +17,7 @@ use kernel::{alloc::NumaNode, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// The owner of pages. They stay allocated while it is borrowed, so a [`Region`] that holds it
 /// knows that they do.
-pub(crate) trait Memory {
+pub(crate) trait Memory: 'static {
     /// The bytes.
     fn span(&self) -> Span<'_>;
 

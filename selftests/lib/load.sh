@@ -29,6 +29,7 @@ mixed_load()
 
 kill_job()
 {
+	disown "$1" 2>/dev/null || true
 	kill -KILL "$1" 2>/dev/null || true
 	wait_for 60 test ! -e "/proc/$1/fd/1"
 }

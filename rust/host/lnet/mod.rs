@@ -96,6 +96,8 @@ impl Lnd for Lnet {
     }
 
     fn send(interface: &Running<Local>, envelope: Envelope, message: Message) {
+        // It is the message that keeps `interface` up, and that may be finalized before we return.
+        let interface = kernel::sync::Arc::clone(interface);
         let local = interface.host();
         let Some((to, header)) = envelope.route else {
             log::problem!(

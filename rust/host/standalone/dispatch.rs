@@ -103,14 +103,11 @@ pub(super) fn is_neighbour(link: &Link, nid: Nid) -> bool {
     nid == Nid::o2ib(link.nid().net_number(), nid.addr())
 }
 
-/// Whether LNet would send such a header in such a way.
-fn is_well_formed(header: &Header, carriage: Carriage) -> bool {
+/// Whether LNet would send such a header.
+fn is_well_formed(header: &Header) -> bool {
     match header.command {
-        Command::Ack { .. } => header.payload == 0 && carriage == Carriage::Immediate,
-        Command::Get(..) => header.payload == 0 && carriage != Carriage::Put,
-        Command::Put(_) | Command::Reply => {
-            header.payload <= abi::MAX_SIZE && carriage != Carriage::Get
-        }
+        Command::Ack { .. } | Command::Get(..) => header.payload == 0,
+        Command::Put(_) | Command::Reply => header.payload <= abi::MAX_SIZE,
     }
 }
 
@@ -121,7 +118,7 @@ impl Host for Standalone {
 
     fn parse(link: &Link, raw: &LnetHeader, hop: Nid, incoming: Incoming<Self>) -> Result<(), i32> {
         let header = Header::decode(raw)
-            .filter(|header| is_well_formed(header, incoming.carriage()))
+            .filter(is_well_formed)
             .ok_or(errno::EPROTO)?;
 
         if header.to.nid != link.nid() {

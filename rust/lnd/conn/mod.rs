@@ -108,6 +108,7 @@ pub(super) struct Conn<H: Host> {
     pub(super) role: Role,
     pub(super) peer: Arc<Peer<H>>,
     pub(super) partition: Arc<Partition<H>>,
+    _living: Token,
     created: Time,
     /// The depth that the interface wanted then. It is renewed when that changes.
     wanted_depth: u16,
@@ -198,6 +199,7 @@ impl<H: Host> Conn<H> {
             role,
             peer: peer.clone(),
             partition,
+            _living: interface.living.token(),
             created: now,
             wanted_depth: interface.wanted_depth(),
             events: Atomic::new(0),

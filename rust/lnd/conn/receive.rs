@@ -26,9 +26,6 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// Where LNet's header has the length of its payload.
-const PAYLOAD_LENGTH: core::ops::Range<usize> = 28..32;
-
 /// What is left to do about a message once the lock is dropped.
 enum Sequel<H: Host> {
     Nothing,
@@ -143,12 +140,8 @@ impl<H: Host> Channel<H> {
         self.counters.completions += 1;
         (self.mute, self.nudge, self.last_heard) = (None, None, Some(Time::now()));
 
-        let (header, carriage, payload) = match body {
-            Body::Immediate(header, payload) => (
-                *header,
-                Carriage::Immediate,
-                claimed_payload(header, payload)?,
-            ),
+        let (header, carriage, room) = match body {
+            Body::Immediate(header, payload) => (*header, Carriage::Immediate, payload.len()),
             Body::PutReq(header, _) => (*header, Carriage::Put, 0),
             Body::GetReq(header, ..) => (*header, Carriage::Get, 0),
             Body::PutAck { source, .. } => return self.answer_arrived(source, kind, rx),
@@ -166,6 +159,8 @@ impl<H: Host> Channel<H> {
             // `parse_on` has refused these.
             Body::ConnReq(_) | Body::ConnAck(_) => return Ok(Sequel::Nothing),
         };
+
+        let payload = carriage.check(&header, room)?;
 
         self.counters.messages_received += 1;
         self.counters.bytes_received += payload as u64;
@@ -190,7 +185,13 @@ impl<H: Host> Channel<H> {
     pub(super) fn request_sent(&mut self, cookie: Cookie, tx: Boxed<Tx<H>>) -> Result<(), Cause> {
         match self.exchanges.sent(cookie, tx) {
             Half::Kept => Ok(()),
-            Half::Joined(tx, rx) => self.join(tx, rx).map_err(Cause::Protocol),
+            Half::Joined(tx, mut rx) => {
+                // siw lets a peer invalidate a key ahead of its registration, which then revives it.
+                if self.is_iwarp {
+                    rx.buffer.forget_invalidated();
+                }
+                self.join(tx, rx).map_err(Cause::Protocol)
+            }
             Half::Unmatched(tx) => {
                 self.abort(tx, INCONSISTENT, Stage::Answer);
                 Err(INCONSISTENT)
@@ -225,18 +226,6 @@ impl<H: Host> Channel<H> {
         }
         Ok(())
     }
-}
-
-/// The length of an IMMEDIATE's payload by LNet's header, which the host will go by.
-fn claimed_payload(header: &LnetHeader, payload: &[u8]) -> Result<usize, Violation> {
-    let field = header
-        .get(PAYLOAD_LENGTH)
-        .and_then(|field| field.try_into().ok());
-    let claimed = field.map(|field| u32::from_le_bytes(field) as usize);
-
-    claimed
-        .filter(|&claimed| claimed <= payload.len())
-        .ok_or(Violation::Payload)
 }
 
 /// Gives `tx` the writes or the verdict that the answer in `rx` calls for.

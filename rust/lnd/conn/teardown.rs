@@ -3,11 +3,12 @@
 //! The end of a connection.
 //!
 //! It disconnects, and gives the queue pair a moment to flush, so that each send is judged by its
-//! own completion. Whether or not that comes, it then destroys the queue pair, which takes every
-//! cookie back. No step waits for the peer.
+//! own completion. If that doesn't come, it still waits until the poller has taken what did: some
+//! providers lose a destroyed queue pair's completions, and others follow their pointers to it. It
+//! then destroys the queue pair, which takes every cookie back. No step waits for the peer.
 
 use super::{
-    super::{fifo::Fifo, stats::Traffic, tx::Tx, Host},
+    super::{fifo::Fifo, lane::Sweep, stats::Traffic, tx::Tx, Host},
     channel::Channel,
     Conn, Control,
 };
@@ -30,6 +31,8 @@ use kernel::sync::{
 
 /// How long a flush may take.
 const GRACE_MS: u64 = 2000;
+/// How often the poller's progress is looked at after that.
+const SWEEP_POLL_MS: u64 = 10;
 
 /// How far teardown has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +42,8 @@ pub(super) enum Progress {
     Disconnected,
     /// The marker is posted, which completes after all else.
     Marked,
+    /// The flush is overdue, and the poller is to get this far.
+    Overdue(Sweep),
 }
 
 impl<H: Host> Conn<H> {
@@ -48,8 +53,15 @@ impl<H: Host> Conn<H> {
         if control.progress == Progress::Open {
             self.disconnect(control, cause);
         }
-        if control.announced && Time::now() < control.deadline && !self.has_flushed(control) {
-            return Some(control.deadline);
+        if control.announced && !self.has_flushed(control) {
+            let now = Time::now();
+
+            if now < control.deadline {
+                return Some(control.deadline);
+            }
+            if !self.is_swept(control) {
+                return Some(now.after(SWEEP_POLL_MS));
+            }
         }
 
         self.dismantle(control, cause);
@@ -100,16 +112,30 @@ impl<H: Host> Conn<H> {
             return true;
         };
 
+        // Until that event it may take more shared buffers, which would be lost with it.
+        if channel.own_receives == 0 && !self.last_receive.load(Acquire) {
+            return false;
+        }
         if control.progress == Progress::Disconnected {
-            // Until that event it may take more shared buffers, which would be lost with it.
-            if channel.own_receives == 0 && !self.last_receive.load(Acquire) {
-                return false;
-            }
             // Without the marker it is only the sends that are waited for.
             let _ = channel.qp.sends().mark();
             control.progress = Progress::Marked;
         }
-        channel.is_flushed()
+        control.progress == Progress::Marked && channel.is_flushed() && !channel.qp.has_receives()
+    }
+
+    /// Whether the poller has handled what its queue held at the first call.
+    fn is_swept(&self, control: &mut Control) -> bool {
+        let state = self.state.lock();
+        let Some(channel) = &state.channel else {
+            return true;
+        };
+
+        if let Progress::Overdue(sweep) = control.progress {
+            return channel.seat.has_swept(sweep);
+        }
+        control.progress = Progress::Overdue(channel.seat.sweep());
+        false
     }
 
     fn dismantle(self: &Arc<Self>, control: &mut Control, cause: Cause) {

@@ -50,6 +50,10 @@ pub enum Bad {
     PayloadLength,
     LnetType,
     LnetDest,
+    /// Offers to write to what a GET may only read.
+    PutReqWithGet,
+    /// Asks to read what a PUT may only write.
+    GetReqWithPut,
 }
 
 /// Offers a verified PUT to `target`, and returns the PUT_ACK.
@@ -145,6 +149,14 @@ impl Bad {
             Self::PayloadLength => immediate(put.with(lnet::PAYLOAD, 1)),
             Self::LnetType => immediate(put.with(lnet::TYPE, 4)),
             Self::LnetDest => immediate(put.with(lnet::DEST, nids[1] ^ 0x40)),
+            Self::PutReqWithGet => {
+                let request = session.header(PUT_REQ).with_lnet(&bulk.get(nids));
+                request.with_cookie(REQUEST_COOKIE, 1)
+            }
+            Self::GetReqWithPut => {
+                let request = session.header(GET_REQ).with_lnet(&put);
+                request.with_descriptor(&nowhere(&[(0, SIZE)]))
+            }
         })
     }
 }

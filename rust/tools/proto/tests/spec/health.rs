@@ -129,6 +129,8 @@ fn a_violation_names_its_field() {
             Violation::Length(Kind::GetDone, 7),
             "status 7 of a GET_DONE",
         ),
+        (Violation::Oversize, "max_msg_size"),
+        (Violation::Carriage(Kind::GetReq, 1), "GET_REQ can't carry"),
         (Violation::Header(-71), "LNet header"),
     ] {
         assert_says(violation, words);

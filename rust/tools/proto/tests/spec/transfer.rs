@@ -11,6 +11,23 @@ use o2ib_proto::{
 use proptest::{collection::vec, prelude::*};
 
 #[test]
+fn rdma_goes_the_way_that_the_lnet_header_says() {
+    let header = |kind: u32, payload: u32| {
+        let mut header = [0; 72];
+        header[24..28].copy_from_slice(&kind.to_le_bytes());
+        header[28..32].copy_from_slice(&payload.to_le_bytes());
+        header
+    };
+    let allowed =
+        |way: Carriage| [0, 1, 2, 3, 4].map(|kind| way.check(&header(kind, 0), 0).is_ok());
+
+    assert_eq!(allowed(Put), [false, true, false, true, false]);
+    assert_eq!(allowed(Get), [false, false, true, false, false]);
+    assert_eq!(Immediate.check(&header(1, 7), 8), Ok(7));
+    assert_eq!(Immediate.check(&header(1, 9), 8), Err(Violation::Payload));
+}
+
+#[test]
 fn rdma_starts_above_3976_bytes_or_with_device_memory() {
     let payload = |device| [0, 1, 3976, 3977].map(|len| Carriage::of_payload(len, device));
     let get = |device, routed| [1, 3976, 3977].map(|len| Carriage::of_get(len, device, routed));
