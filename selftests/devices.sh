@@ -48,6 +48,7 @@ flaps()
 		lab-link eth0 up
 		sleep 0.2
 	done
+	mend_rxe
 }
 
 link_is_fatal()
@@ -60,6 +61,7 @@ link_is_fatal()
 	lab-link eth0 up
 	wait_for 60 interface_has link up
 	logged "eth0 is usable again"
+	mend_rxe
 }
 
 starts_with_link_down()
@@ -82,6 +84,7 @@ address_goes()
 	logged "eth0 is unusable: its address is gone"
 	ip address add 192.0.2.1/24 dev eth0
 	wait_for 60 interface_has link up
+	mend_rxe
 }
 
 # The CM reports UNREACHABLE to every id whose neighbour's link address changes.
@@ -135,6 +138,7 @@ pull_active_cable()
 	lab-link eth0 down
 	defer lab-link eth0 up
 	wait_for 60 grep -qx spare0 /sys/class/net/bond9/bonding/active_slave
+	mend_rxe bond9
 }
 
 bond()

@@ -117,8 +117,7 @@ progresses_without_memory()
 growth_fails()
 {
 	((NODE == 1)) || return 0
-	o2ibctl ping "$PEER"
-	inject "$(sites ^lnd/pool.rs | head -n 1)" 100000
+	inject "$(site_at lnd/pool.rs E::make)" 100000
 	progresses_without_memory $SECONDS
 }
 

@@ -98,10 +98,8 @@ partial_post()
 # rxe's CM confirms with a MAD whose attribute, at byte 64 of the packet, is 0x14.
 drop_rtu()
 {
-	tc qdisc add dev eth0 ingress
-	defer tc qdisc del dev eth0 ingress
-	tc filter add dev eth0 ingress protocol ip u32 match ip dport 4791 0xffff \
-		match u32 1 0x00ffffff at 32 match u16 0x14 0xffff at 64 action drop
+	allow_dropping
+	drop_packets match ip dport 4791 0xffff match u32 1 0x00ffffff at 32 match u16 0x14 0xffff at 64
 }
 
 # established_by_traffic COMMAND [ARGUMENT]...

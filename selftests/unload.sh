@@ -24,6 +24,7 @@ unload_if_loaded()
 
 nodes_up()
 {
+	allow_dropping
 	RESOURCES=$(rdma_resources)
 	insmod "$KO" "${OPTIONS[@]}"
 	defer unload_if_loaded

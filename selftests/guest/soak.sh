@@ -48,9 +48,9 @@ pause()
 
 netem()
 {
-	tc qdisc add dev eth0 root netem "$@"
+	tc qdisc change dev eth0 root netem limit 100000 "$@"
 	pause 5
-	tc qdisc del dev eth0 root
+	tc qdisc change dev eth0 root netem limit 100000 loss 0% delay 0 reorder 0%
 }
 
 disturb()
@@ -90,6 +90,7 @@ round()
 	random_load
 	pause 4
 	disturb "$disturbance"
+	mend_rxe
 	pause 4
 	if [[ $disturbance == reload ]]; then
 		abandon_loads
@@ -113,12 +114,14 @@ summarize()
 }
 
 [[ -e $SHARED/end$NODE ]] || echo $((EPOCHSECONDS + $1 * 60)) >"$SHARED/end$NODE"
+tc qdisc add dev eth0 root netem limit 100000
 load_module
 while ((EPOCHSECONDS < $(<"$SHARED/end$NODE"))); do
 	round
 done
 
 tune test_partial_post 0
+mend_rxe
 barrier
 recovers
 barrier

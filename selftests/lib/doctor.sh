@@ -30,9 +30,8 @@ drop_large_packets()
 {
 	local bit
 
-	tc qdisc add dev eth0 ingress
-	defer tc qdisc del dev eth0 ingress
+	allow_dropping
 	for bit in 0x0800 0x1000 0x2000; do
-		tc filter add dev eth0 ingress protocol ip u32 match u16 "$bit" "$bit" at 2 action drop
+		drop_packets match u16 "$bit" "$bit" at 2
 	done
 }

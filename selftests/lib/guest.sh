@@ -60,3 +60,18 @@ _report()
 {
 	on_node 1 lab_request report "$1"
 }
+
+# Adding a qdisc stops eth0 for a moment, which rxe doesn't survive in the middle of a send.
+allow_dropping()
+{
+	[[ $(tc qdisc show dev eth0 ingress) ]] || tc qdisc add dev eth0 ingress
+}
+
+# drop_packets MATCH...
+# Drops the IP packets that arrive on eth0 and fit tc's u32 MATCH, until the case ends.
+drop_packets()
+{
+	[[ $(tc qdisc show dev eth0 ingress) ]] || fail "call allow_dropping before any traffic"
+	tc filter add dev eth0 ingress protocol ip u32 "$@" action drop
+	defer tc filter del dev eth0 ingress
+}

@@ -12,10 +12,11 @@ _loads=()
 # Starts verified transfers to the peer, which go on through failures until the case ends.
 load()
 {
-	o2ibctl bench "$PEER" --json --verify --keep-going --time 3600 --timeout 3 "$@" \
+	o2ibctl bench "$PEER" --json --verify --keep-going --bare --time 3600 --timeout 3 "$@" \
 		>"/tmp/load${#_loads[@]}" &
 	_loads+=($!)
 	defer kill_job $!
+	wait_for 120 grep -qx ${#_loads[@]} /sys/module/ko2iblnd/refcnt
 }
 
 # Small and large messages, in both operations. Returns once some have been sent.
@@ -29,7 +30,6 @@ mixed_load()
 
 kill_job()
 {
-	disown "$1" 2>/dev/null || true
 	kill -KILL "$1" 2>/dev/null || true
 	wait_for 60 test ! -e "/proc/$1/fd/1"
 }
@@ -64,6 +64,16 @@ received()
 	field "$(<"$DEBUGFS/interfaces")" messages_received
 }
 
+# rxe fails a queue pair whose packet the interface refuses, as one without a carrier does. If that
+# is the one that all handshakes use, only a new RDMA link helps.
+mend_rxe()
+{
+	[[ $(rdma resource show qp link rdma0/1 2>&1) == *"GSI state ERR"* ]] || return 0
+	echo "Replacing rdma0, whose management queue pair has failed."
+	rdma link delete rdma0
+	rdma link add rdma0 type rxe netdev "${1:-eth0}"
+}
+
 has_received()
 {
 	(($(received) >= $1))
@@ -73,11 +83,6 @@ has_received()
 moves()
 {
 	wait_for 120 has_received $(($(received) + 20))
-}
-
-answers()
-{
-	o2ibctl ping "$PEER" --timeout 5 >/dev/null 2>&1
 }
 
 _passes()
@@ -144,6 +149,13 @@ sites()
 	grep -E "$1" "$DEBUGFS/fault_sites" | sort -uV
 }
 
+# site_at FILE TEXT
+# Prints the fault site on the first line of FILE that has TEXT.
+site_at()
+{
+	echo "$1:$(grep -Fn -m 1 "$2" "$CHECKOUT/rust/$1" | cut -d: -f1)"
+}
+
 # inject SITE [COUNT]
 inject()
 {
@@ -160,8 +172,9 @@ rdma_resources()
 # Drops the RoCE or iWARP packets that arrive, and nothing else, until the case ends.
 drop_rdma()
 {
-	tc qdisc add dev eth0 ingress
-	defer tc qdisc del dev eth0 ingress
-	tc filter add dev eth0 ingress protocol ip u32 match ip dport 4791 0xffff action drop
-	tc filter add dev eth0 ingress protocol ip u32 match ip protocol 6 0xff action drop
+	if [[ $PROVIDER == rxe ]]; then
+		drop_packets match ip dport 4791 0xffff
+	else
+		drop_packets match ip protocol 6 0xff
+	fi
 }
