@@ -28,7 +28,7 @@ def _arguments() -> Namespace:
     add("--case", type=options.regex, default=".*", metavar="REGEX", help="only these cases")
     add("--list", action="store_true", help="print the cases and run nothing")
     add("--rounds", type=options.between(1, 99), metavar="N", help="(5, or 3 with --lustre)")
-    options.load_options(parser, seconds=3)
+    options.load_options(parser, seconds=2)
     add("--lab", default="", metavar="OPTIONS", help="lab options, as --lab='--provider siw'")
     add("--output", type=Path, default=BUILD, metavar="DIR", help="where bench.* go (build)")
     return parser.parse_args()

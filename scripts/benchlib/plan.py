@@ -42,7 +42,7 @@ def interleave(trials: Iterable[Trial], rounds: int) -> list[Trial]:
 
 
 def boots(cases: list[Case], rounds: int) -> list[Boot]:
-    """Return the runs that measure `cases`. Counts vary little, and get a third of the rounds."""
+    """Return the runs that measure `cases`. Counts get a third of the rounds, crowds half."""
     trials = list(dict.fromkeys(t for case in cases for t in (*case.ours, *case.baseline)))
 
     def metered(meter: str, turns: int) -> list[Trial]:
@@ -52,6 +52,6 @@ def boots(cases: list[Case], rounds: int) -> list[Boot]:
     groups = [
         metered("time", rounds) + metered("events", count_rounds),
         metered("instructions", count_rounds),
-        interleave((trial for trial in trials if trial.connections), rounds),
+        interleave((trial for trial in trials if trial.connections), -(-rounds // 2)),
     ]
     return [Boot(_machine_options(group), group) for group in groups if group]

@@ -43,6 +43,8 @@ def fold(perf_script: str, symbols: Symbols) -> Stacks:
         addresses = [a for line in lines if _KERNEL_START <= (a := int(line, 16)) < _MARKER_START]
         # A return address may already be in the next function.
         names = [symbols.name(address - bool(depth)) for depth, address in enumerate(addresses)]
+        # perf knows a thread that started after it by its parent's name.
+        task = "kworker" if "worker_thread" in names else task
         stacks[_NUMBER.sub("", task) or task, *reversed(names or [_USER])] += 1
     return stacks
 

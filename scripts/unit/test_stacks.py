@@ -16,13 +16,13 @@ kworker/u4:1-rx
 \tffffffffa0000040
 \tffffffff81000010
 
-kworker/0:1H
+kthreadd
 \tffffffff81000100
 \tffffffffa0000020
 \tffffffff81000010
 
 kiblnd_sd_00_01
-\tffffffff81000000
+\tffffffff81000100
 
 o2ibctl
 \t    55d0c0ffee00
@@ -38,7 +38,7 @@ class StacksTest(unittest.TestCase):
         self.assertEqual(
             stacks.folded(self.stacks).splitlines(),
             [
-                "kiblnd_sd;worker_thread 1",
+                "kiblnd_sd;memcpy 1",
                 "kworker;worker_thread;post [ko2iblnd];memcpy 2",
                 "o2ibctl;[user space] 1",
             ],

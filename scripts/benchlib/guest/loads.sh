@@ -42,6 +42,7 @@ _lnet_bytes()
 
 # load_lst ping|read|write SIZE CONCURRENCY
 # The meter sees only a stretch in the middle, when nothing else runs on either node.
+# It is twice as long for large transfers, of which there are few.
 load_lst()
 {
 	local load="brw $1 size=$2" before moved start micros
@@ -58,7 +59,7 @@ load_lst()
 	meter_start
 	_lnet_bytes
 	before=$REPLY start=${EPOCHREALTIME/./}
-	! is_client || pause "$DURATION"
+	! is_client || pause $(($2 >= 1048576 ? 2 * DURATION : DURATION))
 	barrier
 	_lnet_bytes
 	micros=$((${EPOCHREALTIME/./} - start)) moved=$((REPLY - before))

@@ -34,13 +34,14 @@ source "$here/perftest.sh"
 source "$here/crowd.sh"
 
 ((NODES == 2)) || die "the benchmark needs two nodes"
-DURATION=$1
 STEP=0
 vcpus=$(nproc)
 
 for step in "${@:2}"; do
 	read -ra words <<<"$step"
 	METER=${words[0]}
+	# A guest second of counted instructions takes several real ones.
+	[[ $METER == instructions ]] && DURATION=1 || DURATION=$1
 	use_driver "${words[1]}" "${words[2]}"
 	"load_${words[3]}" "${words[@]:4}"
 	reading "vcpus=$vcpus" "mtu=$(</sys/class/net/eth0/mtu)" "depth=$DEPTH" done=1
