@@ -37,8 +37,8 @@ def _choose(args: Namespace) -> tuple[str, Trial]:
 
 def _read(files: Path) -> stacks.Stacks:
     symbols = stacks.Symbols(files.with_suffix(".kallsyms").read_text())
-    script: Command = ["perf", "script", "--force", "-F", "comm,ip", "-i", f"{files}.data"]
-    mangled = stacks.fold(_tool(script), symbols)
+    script: Command = ["perf", "script", "--force", "-F", "comm,tid,ip", "-i", f"{files}.data"]
+    mangled = stacks.fold(_tool(script), symbols, files.with_suffix(".tasks").read_text())
     if not mangled:
         raise LabError("perf took no samples")
     names = sorted({frame for stack in mangled for frame in stack[1:]})

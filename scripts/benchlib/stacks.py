@@ -35,16 +35,20 @@ class Symbols:
         return self._names[index] if index >= 0 else "[unknown]"
 
 
-def fold(perf_script: str, symbols: Symbols) -> Stacks:
-    """Read the output of `perf script -F comm,ip`. Tasks of one kind are added together."""
+def fold(perf_script: str, symbols: Symbols, ps: str) -> Stacks:
+    """Read the output of `perf script -F comm,tid,ip`. Tasks of one kind are added together.
+
+    perf misses the names of some new threads, so those of `ps -o tid,comm` come first.
+    """
+    tasks = dict(line.strip().partition(" ")[::2] for line in ps.splitlines())
     stacks: Stacks = Counter()
     for sample in filter(str.strip, perf_script.split("\n\n")):
-        task, *lines = (line.strip() for line in sample.strip().splitlines())
+        heading, *lines = (line.strip() for line in sample.strip().splitlines())
+        comm, _, tid = heading.rpartition(" ")
+        task = tasks.get(tid, comm).strip()
         addresses = [a for line in lines if _KERNEL_START <= (a := int(line, 16)) < _MARKER_START]
         # A return address may already be in the next function.
         names = [symbols.name(address - bool(depth)) for depth, address in enumerate(addresses)]
-        # perf knows a thread that started after it by its parent's name.
-        task = "kworker" if "worker_thread" in names else task
         stacks[_NUMBER.sub("", task) or task, *reversed(names or [_USER])] += 1
     return stacks
 

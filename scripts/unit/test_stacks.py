@@ -10,21 +10,22 @@ ffffffff81000180 D some_data
 ffffffffa0000000 t post\t[ko2iblnd]
 ffffffffa0000040 t next\t[ko2iblnd]
 """
+PS = "    8 kworker/0:1H\n    9 kiblnd_sd_00_01\n"
 SCRIPT = """\
-kworker/u4:1-rx
+kworker/u4:1-rx     7
 \tffffffff81000190
 \tffffffffa0000040
 \tffffffff81000010
 
-kthreadd
+kthreadd     8
 \tffffffff81000100
 \tffffffffa0000020
 \tffffffff81000010
 
-kiblnd_sd_00_01
+:9     9
 \tffffffff81000100
 
-o2ibctl
+o2ibctl    10
 \t    55d0c0ffee00
 
 """
@@ -32,7 +33,7 @@ o2ibctl
 
 class StacksTest(unittest.TestCase):
     def setUp(self) -> None:
-        self.stacks = stacks.fold(SCRIPT, stacks.Symbols(KALLSYMS))
+        self.stacks = stacks.fold(SCRIPT, stacks.Symbols(KALLSYMS), PS)
 
     def test_samples_are_named_and_added_up(self) -> None:
         self.assertEqual(

@@ -191,6 +191,7 @@ _profile_finish()
 	_perf stop
 	wait "$_perf_process"
 	cp /run/lab/perf.data "$SHARED/node$NODE.data"
+	ps -eLo tid=,comm= >"$SHARED/node$NODE.tasks"
 	dd if=/proc/kallsyms of="$SHARED/node$NODE.kallsyms" obs=256K status=none
 	for file in "$LNET_DEBUGFS"/{interfaces,pollers,pools}; do
 		[[ ! -e $file ]] || echo "${file##*/}: $(<"$file")"
