@@ -100,7 +100,7 @@ mtu_mismatch()
 	on_node 2 drop_large_packets
 	standalone_up timeout=3
 	on_node 1 diagnoses problem:mtu_mismatch \
-		'pings to .* pass and bulk data does not.*MTU of 9000.*1500 bytes pass' "$PEER"
+		'pings to .* pass and bulk data does not.*MTU of 9000.*2044 bytes pass' "$PEER"
 }
 
 depth_lowered()

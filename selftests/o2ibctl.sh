@@ -68,8 +68,9 @@ absent_node()
 immediate_failures()
 {
 	standalone_up
-	exits 1 '"failed":5000,' o2ibctl bench "${PEER}7" --json --bare --keep-going --count 5000 \
-		--size 0 --concurrency 1000
+	o2ibctl ping "$PEER"
+	exits 1 '"failed":5000,.*"errno":93' o2ibctl bench "$PEER" --json --bare --keep-going \
+		--count 5000 --op get --size 8000 --offset 3500 --gap local --concurrency 100
 	wait_for 60 all_finalized
 }
 
@@ -94,7 +95,7 @@ abi()
 		        return errno.errorcode[error.errno]
 		    return "ok"
 		def plan(version=1, size=0):
-		    return struct.pack("=IIQQQ6I8x", version, 0, 0, 1, 0, 0, size, 0, 0, 1, 1)
+		    return struct.pack("=IIQQQ6I8x", version, 0, 5 << 48 | 0xC0000202, 1, 0, 0, size, 0, 0, 1, 1)
 		found = [call(0x43, bytes(336)), call(0x7F, b"x"), call(0x40, plan(version=2)),
 		         call(0x40, plan(size=2 << 20)), call(0x40, plan() + b"\1"),
 		         call(0x40, plan() + b"\0"), call(0x40, plan()[:56]), call(0x43, bytes(8))]

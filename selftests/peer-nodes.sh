@@ -33,6 +33,8 @@ both_roles()
 		drive "$HIGHER" --op $op --size 70000 --truncate 5001 --count 12 --concurrency 12
 	done
 	assert_match "$(peer_output "$HIGHER")" "connected $1"
+	# It has asked for no extension.
+	assert_fields "$(<"$DEBUGFS/interfaces")" bundled=0 remote_invalidations=0
 }
 
 kind_of_node()

@@ -177,6 +177,21 @@ counters_add_up()
 	assert_match "$(o2ibctl stats --prometheus)" "ko2iblnd_sent_bytes_total.ni=\"$SELF\". $out"$'\n'
 }
 
+# bundling SETTING OPERATOR
+# Messages of every kind share sends, unless that is turned off.
+bundling()
+{
+	local op size
+
+	tune bundle "$1"
+	for op in put get; do
+		for size in 0 500 2000 5000; do
+			intact 64 "$size" --op $op --size "$size" --offset 4000 --concurrency 32
+		done
+	done
+	test "$(field "$(<"$DEBUGFS/interfaces")" bundled)" "$2" 0
+}
+
 several_processes()
 {
 	local pids=() pid
@@ -229,6 +244,9 @@ test_case row_14_requests_that_match_nothing with_nodes unmatched
 test_case "sends from parse and receives from finalize" with_nodes reentry
 test_case row_19_buffers_with_a_gap with_nodes each_way gapped
 test_case "the counters add up" with_nodes counters_add_up
+test_case "small messages share sends" with_nodes peer_credits=32 bundling 1 -gt
+test_case "so they do with receive queues of their own" with_nodes use_srq=0 cksum=1 bundling 1 -gt
+test_case "with bundle=0 they do not" with_nodes bundling 0 -eq
 test_case "several processes at once" with_nodes several_processes
 test_case "requests wait for scratch memory" with_nodes scratch_is_bounded
 test_case "unloading drops parked requests" unload_with_parked_requests

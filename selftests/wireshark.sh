@@ -23,7 +23,7 @@ decoded()
 	local fields=("${@:2}")
 
 	lab_exec tshark -r "$SCRATCH/link.pcap" -Y "lnet && $1" -T fields "${fields[@]/#/-e}" \
-		2>/dev/null | sed -E 's/\t+/ /g; s/ $//'
+		2>/dev/null | sed -E 's/\t+/ /g; s/^ | $//g'
 }
 
 # stamp NODE

@@ -29,6 +29,7 @@ struct o2ib_params o2ib_params = {
 	.wrq_sge = 2,
 	.tos = -1,
 	.use_srq = 1,
+	.bundle = 1,
 	.max_conns = 131072,
 	.max_conns_per_peer = 1024,
 	.max_handshakes = 4096,
@@ -93,6 +94,7 @@ PARAM(tos, tos, 0444, "type of service, 0 to 255; -1 leaves it alone");
 PARAM(net_number, uint, 0444, "net number of the standalone node");
 PARAM(queue_depth, uint, 0644, "depth of new connections; 0 takes peer_credits");
 PARAM(use_srq, int, 0444, "share receive queues on InfiniBand and RoCE");
+PARAM(bundle, int, 0644, "let small messages share a send, if the peer takes that");
 PARAM(max_conns, uint, 0644, "most connections per interface");
 PARAM(max_conns_per_peer, uint, 0644, "most connections per peer");
 PARAM(max_handshakes, uint, 0644, "most incoming handshakes under way per interface");

@@ -34,6 +34,7 @@ struct o2ib_params {
 	unsigned int net_number;
 	unsigned int queue_depth;
 	int use_srq;
+	int bundle;
 	unsigned int max_conns;
 	unsigned int max_conns_per_peer;
 	unsigned int max_handshakes;

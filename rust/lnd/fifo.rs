@@ -118,6 +118,20 @@ impl<T> Fifo<T> {
             .map(|node| &node.value)
     }
 
+    /// Its items, oldest first.
+    pub(super) fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.take_all().for_each(|node| self.push(node));
+        self.front();
+
+        let mut rest = self.front.as_mut();
+        iter::from_fn(move || {
+            let Node { next, value } = &mut **rest.take()?;
+
+            rest = next.as_mut();
+            Some(value)
+        })
+    }
+
     /// Takes all its items.
     pub(super) fn take_all(&mut self) -> Self {
         core::mem::take(self)

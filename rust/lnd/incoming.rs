@@ -24,6 +24,8 @@ use kernel::{prelude::*, sync::Arc};
 /// A receive buffer.
 pub(crate) struct Rx<H: Host> {
     pub(super) buffer: RecvBuffer,
+    /// Whether its message was copied out of a bundle, and so took no receive of its own.
+    pub(super) is_copy: bool,
     /// While the host has it: its connection, what it holds, and the length of its payload.
     request: Option<(Arc<Conn<H>>, Carriage, usize)>,
 }
@@ -32,6 +34,7 @@ impl<H: Host> Rx<H> {
     pub(super) fn new(site: &Site) -> Result<Boxed<Self>> {
         Node::boxed(Self {
             buffer: RecvBuffer::new(site.adapter.device(), MAX_MESSAGE, site.node)?,
+            is_copy: false,
             request: None,
         })
     }

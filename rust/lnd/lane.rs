@@ -88,7 +88,7 @@ struct Roster<H: Host> {
     members: RBTree<usize, Arc<Conn<H>>>,
     /// Taken entries of destroyed queue pairs, whose completions may not all have been polled.
     draining: u32,
-    /// Buffers on their way back to the shared receive queue.
+    /// Buffers for the shared receive queue, and for messages that are copied out of bundles.
     spares: Fifo<Rx<H>>,
     /// Whether the shared receive queue is short because memory was.
     starved: bool,
@@ -140,8 +140,8 @@ impl<H: Host> Seat<H> {
         self.lane.roster.lock().queues.clone().ok_or(ENODEV)
     }
 
-    pub(super) fn cpu(&self) -> Option<u32> {
-        self.lane.cpu
+    pub(super) fn lane(&self) -> &Arc<Lane<H>> {
+        &self.lane
     }
 
     /// Has the completions of the queue pair `key` go to `conn`.
@@ -324,6 +324,18 @@ impl<H: Host> Lane<H> {
             self.stop();
         }
         conns > 0 || busy
+    }
+
+    /// A buffer that no queue has. May sleep.
+    pub(super) fn spare(&self) -> Result<Boxed<Rx<H>>> {
+        let mut roster = self.roster.lock();
+
+        if let Some(rx) = roster.spares.pop() {
+            return Ok(rx);
+        }
+        let site = roster.queues.as_ref().ok_or(ENODEV)?.site.clone();
+        drop(roster);
+        Rx::new(&site)
     }
 
     fn recycle(&self, rx: Boxed<Rx<H>>) {

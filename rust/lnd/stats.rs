@@ -95,6 +95,8 @@ traffic! {
     bytes_received,
     noops_sent,
     noops_received,
+    /// Messages that shared the send of an earlier one.
+    bundled,
     doorbells,
     work_requests,
     completions,

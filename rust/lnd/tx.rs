@@ -6,7 +6,13 @@
 //! holds the host's message, so that can only be finalized once, by whoever finishes the tx.
 
 use super::{
-    conn::Claim, fifo::Boxed, job::Job, partition::Site, pool::Entry, stats::Traffic, Host,
+    conn::Claim,
+    fifo::{Boxed, Fifo},
+    job::Job,
+    partition::Site,
+    pool::Entry,
+    stats::Traffic,
+    Host,
 };
 use crate::{
     os::{params, time::Time},
@@ -19,11 +25,25 @@ use crate::{
     },
     rdma::{Memory, Region, SendBuffer},
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::prelude::*;
 
 /// Where in its buffer a tx keeps the peer's fragments: past any message that follows writes.
 const FRAGS_AT: usize = 256;
 const _: () = assert!(FRAGS_AT + wire::MAX_FRAGS as usize * Frag::SIZE <= wire::MAX_MESSAGE);
+
+/// The most that a message without a payload takes: a GET_REQ with two fragments.
+const CONTROL_SIZE: usize = 160;
+/// A transfer of more than this is worth a doorbell and a send of its own.
+const HEAVY: usize = 16 << 10;
+
+/// A message that has its credits, and stands in its tx's buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Sealed {
+    pub(super) kind: Kind,
+    /// The exchange that it opens.
+    pub(super) cookie: Option<Cookie>,
+    pub(super) size: usize,
+}
 
 /// The writes that go before a DONE.
 #[derive(Clone, Copy)]
@@ -87,8 +107,10 @@ pub(super) struct Tx<H: Host> {
     pub(super) bulk: Option<Boxed<Bulk<H>>>,
     /// What the host is told if nothing else goes wrong.
     pub(super) verdict: Outcome,
-    /// The type of the message among its posted requests, and the exchange that it opened.
-    pub(super) posted: Option<(Kind, Option<Cookie>)>,
+    /// The message that is being posted, until its send completes.
+    pub(super) sealed: Option<Sealed>,
+    /// The messages that follow it in the same send.
+    pub(super) riders: Fifo<Self>,
     /// The number of its first posted request, which links its post to its completion in a trace.
     pub(super) post_id: u32,
     /// When the host sent it, unless it is an answer.
@@ -106,7 +128,8 @@ impl<H: Host> Tx<H> {
             message: None,
             bulk: None,
             verdict: Ok(0),
-            posted: None,
+            sealed: None,
+            riders: Fifo::default(),
             post_id: 0,
             born: None,
             since: Time::default(),
@@ -180,16 +203,38 @@ impl<H: Host> Tx<H> {
         self.step = Step::End(kind, Completion { cookie, status }, Some(writes));
     }
 
-    /// About how many work requests it posts next, if a write gathers `sges` entries.
+    /// The most work requests that it posts next, if a write gathers `sges` entries.
     pub(super) fn slots(&self, sges: u32) -> u32 {
-        match self.step {
-            Step::GetReq(_) | Step::PutAck(_) => 2,
-            Step::End(_, _, Some(writes)) => {
-                let pages = writes.scatter.left().div_ceil(PAGE_SIZE);
-                (pages.div_ceil(sges.max(1) as usize) + writes.frags + 1) as u32
+        match (&self.step, &self.bulk) {
+            (Step::GetReq(_) | Step::PutAck(_), _) => 2,
+            // A write ends when its entries are used up, or at the end of a fragment.
+            (Step::End(_, _, Some(writes)), Some(bulk)) if writes.scatter.left() > 0 => {
+                bulk.segments().checked_div(sges).unwrap_or(0) + writes.frags as u32 + 1
             }
             _ => 1,
         }
+    }
+
+    /// The size of its message. Until it is sealed, that may be too much.
+    pub(super) fn size(&self) -> usize {
+        match (self.sealed, &self.step) {
+            (Some(sealed), _) => sealed.size,
+            (None, Step::Immediate(_)) => wire::PAYLOAD_OFFSET + self.len(),
+            (None, _) => CONTROL_SIZE,
+        }
+    }
+
+    /// Whether its transfer is too large to wait for company.
+    pub(super) fn is_heavy(&self) -> bool {
+        self.len() > HEAVY
+    }
+
+    /// `tx`, and then its riders.
+    pub(super) fn with_riders(mut tx: Boxed<Self>) -> impl Iterator<Item = Boxed<Self>> {
+        let mut all = tx.riders.take_all();
+
+        all.push_front(tx);
+        all
     }
 
     /// Gives it the verdict for having reached `stage` when its connection failed. Returns false
@@ -235,7 +280,7 @@ impl<H: Host> Tx<H> {
             .as_mut()
             .and_then(|bulk| bulk.release(self.verdict.unwrap_or(0)));
 
-        (self.step, self.posted, self.born) = (Step::Idle, None, None);
+        (self.step, self.sealed, self.born) = (Step::Idle, None, None);
         (self.message.take().or(lent), bulk)
     }
 }

@@ -28,7 +28,7 @@ macro_rules! getters {
 getters!(i32: service, cksum, timeout, nscheds, ntx, credits, peer_credits, peer_credits_hiw);
 getters!(i32: retry_count, rnr_retry_count, keepalive, ib_mtu, concurrent_sends, use_fastreg_gaps);
 getters!(i32: fmr_pool_size, dev_failover, require_privileged_port, use_privileged_port, tos);
-getters!(i32: use_srq);
+getters!(i32: use_srq, bundle);
 getters!(u32: conns_per_peer, queue_depth, max_conns, max_conns_per_peer, max_handshakes);
 getters!(u32: max_pool_mb, pool_idle);
 

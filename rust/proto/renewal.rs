@@ -18,7 +18,11 @@ impl Notices {
     /// Offers our features. The side that connects does this first; the other answers only if it
     /// hears a notice, so a C node that connects never gets one.
     pub fn greet(&mut self) {
-        self.say(Notice::REMOTE_INVALIDATE.with(Notice::RENEWS));
+        self.say(
+            Notice::REMOTE_INVALIDATE
+                .with(Notice::RENEWS)
+                .with(Notice::BUNDLES),
+        );
     }
 
     fn say(&mut self, flags: Notice) {
@@ -34,6 +38,12 @@ impl Notices {
     /// Whether the peer has said all of `flags`.
     pub fn peer_says(&self, flags: Notice) -> bool {
         self.theirs.contains(flags)
+    }
+
+    /// Whether the peer has said `flags`, and will have heard them from us before anything that
+    /// is posted now.
+    pub fn have_agreed(&self, flags: Notice) -> bool {
+        self.peer_says(flags) && self.sent.contains(flags)
     }
 
     /// Whether a NOOP should be sent for the sake of its notice.

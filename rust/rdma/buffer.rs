@@ -211,6 +211,15 @@ impl RecvBuffer {
             .unwrap_or_default()
     }
 
+    /// Makes it hold `bytes`, as if they had been received.
+    pub(crate) fn fill(&mut self, bytes: &[u8]) -> Result {
+        let room = self.buffer.bytes.get_mut(..bytes.len());
+
+        room.ok_or(EMSGSIZE)?.copy_from_slice(bytes);
+        (self.len, self.invalidated) = (bytes.len() as u32, None);
+        Ok(())
+    }
+
     pub(super) fn lend(&mut self, device: &Device, lkey: u32) -> Result<bindings::ib_sge> {
         (self.len, self.invalidated) = (0, None);
         self.buffer.lend(

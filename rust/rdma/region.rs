@@ -198,6 +198,14 @@ impl<M: Memory> Region<M> {
         }
     }
 
+    /// How many DMA segments those bytes are in.
+    pub(crate) fn segments(&self) -> u32 {
+        match &self.role {
+            Role::Source(cursor) => cursor.segments(),
+            _ => 0,
+        }
+    }
+
     /// Its MR, if it is a sink in `pd`.
     pub(super) fn sink(&mut self, pd: &Arc<Pd>) -> Result<&Mr> {
         let usable = matches!(self.role, Role::Sink(..)) && Arc::ptr_eq(&self.list.pd, pd);

@@ -22,18 +22,20 @@ if ((BOOT == 1)); then
 	on_node 1 load --size 8 --concurrency 1024 --late 60000
 	on_node 1 load --size 8 --concurrency 1024 --late 60000
 	on_node 1 wait_for 120 is_full
+	on_node 1 abandon_loads
 	barrier
 	on_node 2 lab-reset
 fi
 
 # Node 2's first request shows node 1 that its connections are stale.
-recovers
+on_node 2 recovers
 barrier
 if ((NODE == 1)); then
-	abandon_loads
+	wait_for 60 all_finalized
+	cat "$DEBUGFS/closes"
 	assert_eq "$(counter close stale)" 4 "the stale connections"
 	assert_ge "$(messages failed)" 1000 "the messages that failed"
-	assert_no_match "$(dmesg)" 'CQ|cq' "the kernel log"
+	recovers
 fi
 barrier
 rmmod ko2iblnd

@@ -88,6 +88,8 @@ pub(super) struct Channel<H: Host> {
     /// When it sends a NOOP, unless a message arrives. siw overlooks what comes while it is still
     /// accepting, until more does.
     pub(super) nudge: Option<Time>,
+    /// Whether small messages wait for the next send completion, to go in a bundle.
+    pub(super) corked: bool,
     /// Whether it is being renewed, and takes no new messages.
     pub(super) retired: bool,
     pub(super) last_sent: Time,
@@ -151,6 +153,7 @@ impl<H: Host> Channel<H> {
             early: Fifo::default(),
             mute: None,
             nudge: None,
+            corked: false,
             retired: false,
             last_sent: Time::now(),
             last_heard: None,
@@ -167,6 +170,7 @@ impl<H: Host> Channel<H> {
     }
 
     pub(super) fn enqueue(&mut self, tx: Boxed<Tx<H>>) -> Result<(), Cause> {
+        self.corked &= !tx.is_heavy();
         match tx.step {
             Step::Immediate(_) => self.requests.push(tx),
             Step::PutReq(_) | Step::GetReq(_) => self.unreserved.push(tx),
@@ -188,9 +192,9 @@ impl<H: Host> Channel<H> {
     }
 
     pub(super) fn recycle(&mut self, rx: Boxed<Rx<H>>) {
-        match self.own_receives {
-            0 => self.seat.recycle(rx),
-            _ => self.reposts.push(rx),
+        match self.own_receives == 0 || rx.is_copy {
+            true => self.seat.recycle(rx),
+            false => self.reposts.push(rx),
         }
     }
 
@@ -209,30 +213,36 @@ impl<H: Host> Channel<H> {
     pub(super) fn collect(&mut self, cause: Option<Cause>) -> Result<(), Cause> {
         let mut result = Ok(());
 
+        self.corked = false;
         while let Some((tx, fate)) = self.qp.sends().collect() {
-            trace::completion(self.conn, tx.post_id, fate);
-            let (blamed, stage) = match fate {
-                Fate::Done => {
-                    result = result.and(self.sent(tx));
-                    continue;
-                }
-                Fate::Failed(error) => (self.blame(error), Stage::Flushed),
-                Fate::Refused(error) => (
+            let id = tx.post_id;
+            let failure = match fate {
+                Fate::Done => None,
+                Fate::Failed(error) => Some((self.blame(error), Stage::Flushed)),
+                Fate::Refused(error) => Some((
                     Cause::Local("posting a send", error.to_errno()),
                     Stage::Sending,
-                ),
-                Fate::Abandoned => (Cause::QueueError, Stage::Sending),
+                )),
+                Fate::Abandoned => Some((Cause::QueueError, Stage::Sending)),
             };
 
-            result = result.and(Err(blamed));
-            self.abort(tx, cause.or(result.err()).unwrap_or(blamed), stage);
+            for tx in Tx::with_riders(tx) {
+                trace::completion(self.conn, id, fate);
+                let Some((blamed, stage)) = failure else {
+                    result = result.and(self.sent(tx));
+                    continue;
+                };
+
+                result = result.and(Err(blamed));
+                self.abort(tx, cause.or(result.err()).unwrap_or(blamed), stage);
+            }
         }
         result
     }
 
     /// The requests of `tx` have succeeded.
     fn sent(&mut self, mut tx: Boxed<Tx<H>>) -> Result<(), Cause> {
-        let posted = tx.posted.take();
+        let posted = tx.sealed.take().map(|sealed| (sealed.kind, sealed.cookie));
 
         if let Some((kind, _)) = posted {
             self.flow.sent(kind);
@@ -328,7 +338,7 @@ impl<H: Host> Channel<H> {
             send_slots,
             send_slots_free,
             mtu: self.mtu,
-            cpu: self.seat.cpu(),
+            cpu: self.seat.lane().cpu,
             extended: self.notices.peer_says(Notice::REMOTE_INVALIDATE),
             stalled_ms: self
                 .stalled_since

@@ -7,6 +7,7 @@
 //! only leave a note for that. So the CM id has a single user, and any context may ask for a close.
 
 mod channel;
+mod compose;
 mod post;
 mod receive;
 mod setup;

@@ -4,7 +4,7 @@
 
 use super::{
     super::{
-        fifo::Boxed,
+        fifo::{Boxed, Fifo},
         incoming::{Incoming, Rx},
         tx::{Step, Tx},
         Host,
@@ -20,11 +20,11 @@ use crate::{
         exchange::Half,
         health::{Cause, Stage, Violation},
         transfer::{self, Carriage},
-        wire::{Body, Cookie, Kind, LnetHeader, Message},
+        wire::{Body, Cookie, Kind, LnetHeader, Message, Notice},
     },
     rdma::{Completion, WcError},
 };
-use kernel::sync::Arc;
+use kernel::{error::Result, sync::Arc};
 
 /// What is left to do about a message once the lock is dropped.
 enum Sequel<H: Host> {
@@ -70,9 +70,47 @@ impl<H: Host> Conn<H> {
     /// Handles a buffer that a receive queue has given back. The caller holds the turn.
     pub(in super::super) fn receive(
         self: &Arc<Self>,
-        rx: Boxed<Rx<H>>,
+        mut rx: Boxed<Rx<H>>,
         status: Result<(), WcError>,
     ) {
+        let riders = self.unbundle(rx.buffer.bytes()).unwrap_or_else(|error| {
+            self.close(Cause::Local("taking a bundle apart", error.to_errno()));
+            Fifo::default()
+        });
+
+        rx.is_copy = false;
+        self.receive_one(rx, status);
+        riders.for_each(|rx| self.receive_one(rx, Ok(())));
+    }
+
+    /// Gives each message after the first a buffer of its own, as the host may keep any of them.
+    fn unbundle(&self, bytes: &[u8]) -> Result<Fifo<Rx<H>>> {
+        let (mut riders, mut messages) =
+            (Fifo::default(), Message::split(bytes).skip(1).peekable());
+        let lane = messages.peek().and_then(|_| {
+            let state = self.state.lock();
+            let channel = state.channel.as_ref()?;
+
+            // From anybody else, excess bytes mean nothing.
+            channel
+                .notices
+                .peer_says(Notice::BUNDLES)
+                .then(|| channel.seat.lane().clone())
+        });
+
+        if let Some(lane) = lane {
+            for message in messages {
+                let mut rx = lane.spare()?;
+
+                rx.buffer.fill(message)?;
+                rx.is_copy = true;
+                riders.push(rx);
+            }
+        }
+        Ok(riders)
+    }
+
+    fn receive_one(self: &Arc<Self>, rx: Boxed<Rx<H>>, status: Result<(), WcError>) {
         let mut sequel = Sequel::Nothing;
 
         self.update(|State { channel, phase, .. }| {
@@ -137,7 +175,7 @@ impl<H: Host> Channel<H> {
 
         trace::receive(self.conn, envelope.credits, kind);
         self.flow.receive(kind, envelope.credits)?;
-        self.counters.completions += 1;
+        self.counters.completions += u64::from(!rx.is_copy);
         (self.mute, self.nudge, self.last_heard) = (None, None, Some(Time::now()));
 
         let (header, carriage, room) = match body {
@@ -219,6 +257,7 @@ impl<H: Host> Channel<H> {
         self.release(rx, release);
 
         tx.since = Time::now();
+        self.corked &= !tx.is_heavy();
         match tx.step {
             Step::End(..) => self.answers.push(tx),
             Step::Invalidate => self.invalidations.push(tx),

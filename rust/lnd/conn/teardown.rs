@@ -186,10 +186,15 @@ impl<H: Host> Channel<H> {
 
         self.seat.vacate(self.qp.key());
         self.qp.destroy(|tx, fate| {
-            trace::completion(self.conn, tx.post_id, fate);
-            match fate {
-                Fate::Failed(_) => abort(tx, Stage::Flushed),
-                Fate::Done | Fate::Refused(_) | Fate::Abandoned => abort(tx, Stage::Sending),
+            let stage = match fate {
+                Fate::Failed(_) => Stage::Flushed,
+                Fate::Done | Fate::Refused(_) | Fate::Abandoned => Stage::Sending,
+            };
+            let id = tx.post_id;
+
+            for tx in Tx::with_riders(tx) {
+                trace::completion(self.conn, id, fate);
+                abort(tx, stage);
             }
         });
         self.exchanges.abandon(|tx| abort(tx, Stage::Answer));

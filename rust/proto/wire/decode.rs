@@ -108,6 +108,20 @@ impl RawHeader {
 }
 
 impl<'a> Message<'a> {
+    /// Cuts a bundle into its messages, by their size fields alone. What can't be cut is the last
+    /// piece, and fails to parse.
+    pub fn split(mut bytes: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        core::iter::from_fn(move || {
+            let size = claimed_size(bytes).filter(|&size| size >= HEADER_SIZE);
+            let (first, rest) = size
+                .and_then(|size| bytes.split_at_checked(size))
+                .unwrap_or((bytes, &[]));
+
+            bytes = rest;
+            (!first.is_empty()).then_some(first)
+        })
+    }
+
     /// Parses what arrived. Bytes past the message's own size are ignored.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let runt = Malformed::Runt(bytes.len() as u32);
@@ -235,5 +249,15 @@ impl Limits {
             frags: input.u16()?,
             message_size: input.u32()?,
         })
+    }
+}
+
+/// The size field of the message at the start of `bytes`.
+fn claimed_size(bytes: &[u8]) -> Option<usize> {
+    let (magic, size) = (*bytes.first_chunk()?, *bytes.get(8..)?.first_chunk()?);
+
+    match u32::from_le_bytes(magic) == MAGIC {
+        true => u32::from_le_bytes(size).try_into().ok(),
+        false => u32::from_be_bytes(size).try_into().ok(),
     }
 }

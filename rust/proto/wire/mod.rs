@@ -167,6 +167,8 @@ impl Notice {
     pub const DRAINED: Self = Self(1 << 3);
     /// The sender has seen the receiver's `DRAINED` too, and loses nothing if it now closes.
     pub const FINISHED: Self = Self(1 << 4);
+    /// The sender takes several messages, one after the other, in one send, and may send them so.
+    pub const BUNDLES: Self = Self(1 << 5);
 
     /// These flags and `flags`.
     pub fn with(self, flags: Self) -> Self {

@@ -69,6 +69,7 @@ fn listen(data: &[u8], message: &Message<'_>) {
 }
 
 fuzz_target!(|data: &[u8]| {
+    assert_eq!(Message::split(data).collect::<Vec<_>>().concat(), data);
     let data = &data[..data.len().min(MAX_MESSAGE)];
 
     Reject::parse(data);

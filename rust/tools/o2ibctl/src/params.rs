@@ -14,7 +14,7 @@ pub const DIRECTORY: &str = "/sys/module/ko2iblnd/parameters";
 const SIGNED: &str = "service cksum timeout nscheds ntx credits peer_credits peer_credits_hiw \
     peer_buffer_credits peer_timeout retry_count rnr_retry_count keepalive ib_mtu \
     concurrent_sends use_fastreg_gaps map_on_demand fmr_pool_size fmr_flush_trigger fmr_cache \
-    dev_failover require_privileged_port use_privileged_port tos use_srq";
+    dev_failover require_privileged_port use_privileged_port tos use_srq bundle";
 const UNSIGNED: &str = "conns_per_peer wrq_sge net_number queue_depth max_conns \
     max_conns_per_peer max_handshakes max_pool_mb pool_idle";
 const TEXT: &str = "ipif_name";

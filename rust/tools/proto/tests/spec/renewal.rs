@@ -18,6 +18,18 @@ fn a_node_that_sends_no_notice_gets_none_and_is_not_asked_to_drain() {
 }
 
 #[test]
+fn a_feature_is_agreed_only_once_both_notices_have_gone() {
+    let (mut active, mut passive) = <(Notices, Notices)>::default();
+    let agreed = |notices: &Notices| notices.have_agreed(Notice::BUNDLES);
+
+    active.greet();
+    tell(&mut active, &mut passive);
+    assert!(!agreed(&active) && !agreed(&passive));
+    tell(&mut passive, &mut active);
+    assert!(agreed(&active) && agreed(&passive));
+}
+
+#[test]
 fn a_connection_closes_once_each_side_knows_that_the_other_is_drained() {
     let (mut active, mut passive) = <(Notices, Notices)>::default();
 

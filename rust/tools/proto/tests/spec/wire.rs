@@ -71,6 +71,34 @@ fn get_req(frags: &[Frag]) -> Vec<u8> {
     encode(envelope(Order::Little), body)
 }
 
+#[test]
+fn a_bundle_splits_into_its_messages() {
+    for order in [Order::Little, Order::Big] {
+        let messages = bodies(&PAGE, b"payload", 7).map(|(body, ..)| encode(envelope(order), body));
+
+        assert_eq!(
+            Message::split(&messages.concat()).collect::<Vec<_>>(),
+            messages
+        );
+    }
+}
+
+#[test]
+fn what_cannot_be_split_is_the_last_piece_and_does_not_parse() {
+    let noop = encode(envelope(Order::Little), Body::Noop(None));
+
+    for rest in [
+        vec![0; 3],
+        patched(noop.clone(), 8, &[0]),
+        patched(noop.clone(), 8, &[49]),
+    ] {
+        let bundle = [&noop[..], &rest].concat();
+
+        assert_eq!(Message::split(&bundle).collect::<Vec<_>>(), [&noop, &rest]);
+        assert!(Message::parse(&rest).is_err());
+    }
+}
+
 prop_compose! {
     fn any_envelope()(
         order in select(&[Order::Little, Order::Big][..]),
