@@ -69,13 +69,16 @@ def _export(name: str, tag: str, path: Path, *, writable: bool = False) -> list[
     ]
 
 
-def _network(nics: list[Nic], capture: int | None) -> list[str]:
+def _network(nics: list[Nic], mtu: int, capture: int | None) -> list[str]:
+    # Only so does virtio-net take its buffers from no page pool. rxe frees packets with
+    # interrupts off when a queue pair fails, and with such buffers that can deadlock.
+    plain_buffers = f"mrg_rxbuf=off,host_mtu={max(mtu, 9000)}"
     words = []
     for nic in nics:
         cable = f"{nic.name}-cable"
         device = f"id={nic.name},netdev={cable},mac={nic.mac},rx_queue_size=1024,romfile="
         words += ["-netdev", f"dgram,id={cable},local.type=fd,local.str={nic.cable.fileno()}"]
-        words += ["-device", f"virtio-net-pci,{device}"]
+        words += ["-device", f"virtio-net-pci,{device},{plain_buffers}"]
     if capture is not None:
         words += ["-object", f"filter-dump,id=pcap,netdev=eth0-cable,file=/proc/self/fd/{capture}"]
     return words
@@ -114,6 +117,6 @@ def command(
         *_export("root", "/dev/root", _GUEST_ROOT),
         *_export("checkout", "checkout", CHECKOUT),
         *_export("shared", "shared", stage.shared, writable=True),
-        *_network(nics, fds.capture),
+        *_network(nics, spec.mtu, fds.capture),
         *_channels(fds, None if spec.script else terminal_socket(number)),
     ]
