@@ -216,6 +216,12 @@ static int shim_send(struct lnet_ni *ni, void *private, struct lnet_msg *msg)
 		.routed = msg->msg_routing || msg->msg_target_is_router,
 	};
 
+	/* A rule from "lctl net_drop_add -e" fails the send. */
+	if (lnet_send_error_simulation(msg, &msg->msg_health_status)) {
+		lnet_finalize(msg, -EINVAL);
+		return 0;
+	}
+
 	if (!envelope.large_nid) {
 		envelope.to = lnet_nid_to_nid4(&msg->msg_target.nid);
 		lnet_hdr_to_nid4(&msg->msg_hdr, (struct lnet_hdr_nid4 *)envelope.header);
