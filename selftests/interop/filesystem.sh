@@ -20,7 +20,7 @@ mount_target()
 	mkdir -p "/mnt/$1"
 	LUSTRE=$LUSTRE/lustre OSD_WBC_FSNAME=lab OSD_WBC_TGT_TYPE=$1 OSD_WBC_INDEX=0 \
 		OSD_WBC_PRIMARY_MDT=1 OSD_WBC_MGS_NID=$(nid 2) \
-		mount -t lustre lustre-wbcfs "/mnt/$1"
+		mount -t lustre lustre-wbcfs "/mnt/$1" >/dev/null
 }
 
 ost_is_connected()
@@ -87,17 +87,18 @@ disconnect_in_mid_write()
 	local writer before
 
 	before=$(lnet_stat send_length)
-	tc qdisc add dev eth0 root netem rate 16mbit
+	shape eth0 0ms 16mbit
 	dd if="$ORIGINAL" of="$MOUNT/cut" bs=4M oflag=direct status=none &
 	writer=$!
 	wait_for 60 has_sent $((before + (2 << 20)))
 	lctl --net o2ib disconnect "$(nid 2)"
 	kill -0 "$writer" || fail "the write had ended before the disconnect"
-	tc qdisc del dev eth0 root
+	shape eth0
 	wait "$writer"
 	assert_intact "$MOUNT/cut"
 }
 
+shape eth0
 test_case "mount" mount_everything
 test_case "buffered I/O" on_node 1 buffered
 test_case "direct I/O" on_node 1 direct

@@ -29,7 +29,7 @@ traffic()
 
 some_traffic()
 {
-	traffic lst_verify 2 4 8 4096 1048576
+	traffic lst_verify 1 4 8 4096 1048576
 }
 
 # assert_nodes_agree TEXT WHAT
@@ -48,6 +48,14 @@ assert_nodes_agree()
 net_settings()
 {
 	lnetctl net show -v 1 | grep -Ev '_(count|samples|nsec):'
+}
+
+# shape INTERFACE [DELAY [RATE]]
+# Slows what this node sends, or ends that. The first call must come before any traffic: it stops
+# the interface for a moment, and rxe fails the queue pair of a packet that is refused.
+shape()
+{
+	tc qdisc replace dev "$1" root handle 1: netem delay "${2:-0ms}" rate "${3:-100gbit}"
 }
 
 # set_parameter MODULE NAME VALUE

@@ -53,7 +53,7 @@ staged()
 mtu_mismatch()
 {
 	on_node 2 drop_large_packets
-	staged problem:mtu_mismatch 'MTU of 9000.*1500 bytes pass' '' ''
+	staged problem:mtu_mismatch 'MTU of 9000.*2044 bytes pass' '' ''
 }
 
 sees_starvation()
@@ -64,10 +64,10 @@ sees_starvation()
 # Node 1 has far more requests to send than LNet has credits, on a link that delays them.
 overload()
 {
-	tc qdisc add dev eth0 root netem delay 100ms
+	shape eth0 100ms
 	lst_start -1 64 ping
 	wait_for 60 sees_starvation
-	tc qdisc del dev eth0 root
+	shape eth0
 	lst_stop
 }
 
@@ -77,6 +77,7 @@ credit_starvation()
 	traffic overload
 }
 
+shape eth0
 test_case "every command works, or says what to use" commands
 test_case "doctor: LNet has no net" no_net
 test_case "doctor: another service port" staged problem:no_listener 'port 988' service=988 ''

@@ -8,10 +8,10 @@
 # shellcheck source=selftests/interop/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# poller_cpus NID
-poller_cpus()
+# values_of FILE NET KEY
+values_of()
 {
-	grep "ni=$1 " "$LNET_DEBUGFS/pollers" | grep -o ' cpu=[0-9]*' | cut -d= -f2 | sort -u | xargs
+	sed -n "s/^ni=[^ ]*@$2\>.* $3=\([^ ]*\).*/\1/p" "$LNET_DEBUGFS/$1" | sort -u | xargs
 }
 
 # LNet makes a partition of each NUMA node, and each node has one CPU.
@@ -23,11 +23,12 @@ partitions()
 	assert_eq "$(lnet_net_value o2ib CPT)" '"[1]"'
 	assert_eq "$(lnet_net_value o2ib5 CPT)" '"[0,1]"'
 	assert_nodes_agree "$(net_settings)" "the settings"
-	if [[ $DRIVER == rust ]]; then
-		assert_eq "$(poller_cpus "$(nid "$NODE")")" 1
-		assert_eq "$(poller_cpus "$(nid "$NODE")5")" "0 1"
-	fi
+	on_node 1 lnet_ping "$(nid 2)"
 	some_traffic
+	[[ $DRIVER == rust ]] || return 0
+	assert_eq "$(values_of pollers o2ib cpu)" 1 "the list of polling CPUs"
+	assert_eq "$(values_of pools o2ib partition)" 0 "the list of partitions"
+	assert_eq "$(values_of pools o2ib5 partition)" "0 1" "the list of partitions"
 }
 
 # Connections are opened by a task outside the namespace.
@@ -143,6 +144,14 @@ bond_loses_a_cable()
 	some_traffic
 }
 
+# C then never finishes stopping its interface, so this case is the last, and leaves node 1 as it is.
+bond_of_c_loses_a_cable()
+{
+	# shellcheck disable=SC2317 # It replaces the frame's.
+	((NODE == 2)) || defer() { :; }
+	bond_loses_a_cable "c rust"
+}
+
 # To the driver, this is what a failover between two adapters looks like. C would block the removal.
 bond_changes_device()
 {
@@ -160,7 +169,9 @@ bond_changes_device()
 for_each_pairing "CPU partitions" partitions
 for_each_pairing "a network namespace" namespace
 for_each_pairing "tos" type_of_service
-for_each_pairing "a bond loses a cable" bond_loses_a_cable
+test_case "a bond loses a cable: rust to rust" bond_loses_a_cable "rust rust"
+test_case "a bond loses a cable: rust to c" bond_loses_a_cable "rust c"
 test_case "a bond changes its device: rust to rust" bond_changes_device "rust rust"
 test_case "a bond changes its device: rust to c" bond_changes_device "rust c"
+test_case "a bond loses a cable: c to rust" bond_of_c_loses_a_cable
 run_cases

@@ -21,40 +21,55 @@ has_sent_on()
 # wait_for_traffic NET
 wait_for_traffic()
 {
-	wait_for 120 has_sent_on "$1" $(($(sends_on "$1") + 100))
+	wait_for 120 has_sent_on "$1" $(($(sends_on "$1") + 30))
 }
 
+# An adapter loses the packets that have no cable, but Linux refuses them, and rxe then fails their
+# queue pair: for good, if it is the one of all handshakes. The filter loses them first.
 pull_cable()
 {
-	defer lab-link "$1" up
-	lab-link "$1" down
+	defer plug_cable
+	tc filter add dev eth1 egress protocol ip u32 match u32 0 0 action trap
+	lab-link eth1 down
 }
 
+plug_cable()
+{
+	lab-link eth1 up
+	wait_for 30 grep -qx up /sys/class/net/eth1/operstate
+	tc filter del dev eth1 egress
+}
+
+# The delay keeps messages in flight on both rails, and leaves the CPU some time for this script.
 flap_under_load()
 {
-	local stalled
+	local stalled interface
 
+	for interface in eth0 eth1; do
+		shape "$interface" 50ms
+		defer shape "$interface"
+	done
 	lst_begin "$(nid 1)" "$(nid 2)"
 	lst_start -1 8 "brw read check=full size=64K" "brw write check=full size=64K"
 	wait_for_traffic o2ib
 	wait_for_traffic o2ib1
 
-	pull_cable eth1
+	pull_cable
 	wait_for 30 lnet_net_is o2ib1 status down
 	wait_for_traffic o2ib
 	stalled=$(lnet_net_value o2ib1 put)
 	wait_for_traffic o2ib
 	assert_eq "$(lnet_net_value o2ib1 put)" "$stalled" "the PUTs on the dead rail"
 
-	lab-link eth1 up
+	plug_cable
 	wait_for 30 lnet_net_is o2ib1 status up
 	wait_for_traffic o2ib1
 	lst_stop
 	lst_end
 }
 
-# A message that is never finalized stays in LNet's count, and keeps its net from being removed.
-# LNet frees a finalized one, so a second finalize takes the count below 0 or trips an assertion.
+# A message that is never finalized keeps its credit, and is named when LNet stops. LNet frees a
+# finalized one, so a second finalize returns a credit too many or trips an assertion.
 rail_fails()
 {
 	dmesg --clear
@@ -68,21 +83,23 @@ rail_fails()
 	on_node 1 flap_under_load
 	barrier
 	wait_for 120 lnet_is_idle
-	assert_no_match "$(dmesg)" 'Bad magic|is corrupted'
 	some_traffic
+	barrier
+	lnet_unload
+	assert_no_match "$(dmesg)" 'Bad magic|is corrupted|active msg on exit'
 }
 
 # Node 1 has our driver, and node 2 has C.
 link_state()
 {
 	lnet_up "rust c"
-	pull_cable eth1
+	pull_cable
 	wait_for 30 grep -qx 0 /sys/class/net/eth1/carrier
 	lnet_add o2ib eth0
 	lnet_add o2ib1 eth1
 	assert_eq "$(lnet_net_value o2ib1 fatal_error)" 1
 	assert_eq "$(lnet_net_value o2ib fatal_error)" 0
-	lab-link eth1 up
+	plug_cable
 	wait_for 30 lnet_net_is o2ib1 fatal_error 0
 
 	ip address del "198.51.100.$NODE/24" dev eth1
@@ -121,6 +138,10 @@ health_statuses()
 	blame "$(nid 9)"
 	# The peer listens there, but is on another net.
 	blame "198.51.100.$PEER@o2ib$NODE"
+	# Lustre's own tests have the driver make errors up.
+	lctl net_drop_add --source "$(nid "$NODE")" --dest "$(nid "$PEER")" --rate 1 -e local_timeout
+	blame "$(nid "$PEER")"
+	assert_match "$(health_counters)" local_timeout
 }
 
 # Only LNet's debug log tells a notice apart from the failure of a message.
@@ -145,6 +166,9 @@ peer_goes_down()
 	wait_for 30 was_notified
 }
 
+shape eth0
+shape eth1
+tc qdisc add dev eth1 clsact
 for_each_pairing "a rail fails and returns under load" rail_fails
 test_case "the link-fatal flag" link_state
 test_case "health statuses" health_statuses

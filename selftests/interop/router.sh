@@ -10,9 +10,21 @@ source "$(dirname "$0")/lib.sh"
 
 echo 'options lnet large_router_buffers=256 small_router_buffers=4096' >/etc/modprobe.d/lnet.conf
 
-route_is_up()
+# LNet starts to forward only after the sum of these two, which is 110 seconds by default.
+start_forwarding()
 {
-	[[ $(lnetctl route show -v | yaml_value state) == up ]]
+	set_parameter lnet alive_router_check_interval 1
+	set_parameter lnet router_ping_timeout 1
+	dmesg --clear
+	lnetctl set routing 1
+	wait_for 150 is_forwarding
+	# The router would take a net for dead after as long a silence.
+	set_parameter lnet router_ping_timeout 300
+}
+
+is_forwarding()
+{
+	[[ $(dmesg) != *'forwarding will be enabled'* || $(dmesg) == *'forwarding enabled'* ]]
 }
 
 routed()
@@ -21,7 +33,7 @@ routed()
 	if ((NODE == 3)); then
 		lnet_add o2ib eth0
 		lnet_add o2ib1 eth1
-		lnetctl set routing 1
+		start_forwarding
 	fi
 	barrier
 	if ((NODE == 1)); then
@@ -31,7 +43,8 @@ routed()
 		lnet_add o2ib1 eth1
 		lnetctl route add --net o2ib --gateway "$(nid 3 1)"
 	fi
-	((NODE == 3)) || wait_for 90 route_is_up
+	barrier
+	on_node 1 wait_for 90 lnet_ping "$(nid 2 1)"
 
 	SERVER=$(nid 2 1) traffic
 	on_node 3 assert_ge "$(lnet_stat route_length)" $((64 << 20)) "the bytes forwarded"

@@ -24,7 +24,8 @@ pings_lnet()
 	start "$1"
 	on_node 1 o2ibctl ping "$(nid 2)"
 	barrier
-	on_node 2 assert_ge "$(lnet_net_value o2ib reply)" 1 "the number of replies sent"
+	((NODE == 2)) || return 0
+	assert_ge "$(lnet_net_value o2ib recv_count)" 1 "the number of messages received"
 }
 
 answers_lnet()

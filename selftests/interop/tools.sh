@@ -31,7 +31,14 @@ outcome()
 # agree COMMAND [ARGUMENT]...
 agree()
 {
-	assert_nodes_agree "$(outcome "$@")" "the outcome of '$*'"
+	OUTPUT=$(outcome "$@")
+	assert_nodes_agree "$OUTPUT" "the outcome of '$*'"
+}
+
+settings_agree()
+{
+	agree net_settings
+	assert_match "$OUTPUT" 'lnd tunables:.*conns_per_peer.*status 0$'
 }
 
 loads_by_name()
@@ -68,14 +75,16 @@ module_options()
 reload_by_name()
 {
 	depmod
+	lnetctl export --backup >/run/lnet.yaml
+	bash "$LUSTRE/lustre/scripts/lustre_rmmod"
+	modprobe lnet
 	lnetctl lnet configure
-	lnet_add o2ib eth0
+	lnetctl import /run/lnet.yaml
 	assert_eq "$(lnet_driver)" "$1"
 	assert_eq "$(lnet_net_value o2ib peer_credits)" 16
 	barrier
 	on_node 1 lnet_ping "$(nid 2)"
 	barrier
-	lnet_unload
 }
 
 # The steps of Documentation/switching.md, on a node with Lustre's driver and modprobe rules.
@@ -92,7 +101,11 @@ over_and_back()
 	cp "$LUSTRE/lustre/conf/ko2iblnd.conf" /etc/modprobe.d
 	install "$LUSTRE/lustre/scripts/ko2iblnd-probe" /usr/sbin
 	echo 'options ko2iblnd peer_credits=16' >/etc/modprobe.d/site.conf
+	depmod
 	modprobe lnet
+	lnetctl lnet configure
+	lnet_add o2ib eth0
+	assert_eq "$(lnet_driver)" c
 
 	install -D -m 644 "$KO" "$modules/ko2iblnd-rust/ko2iblnd.ko"
 	mkdir -p /etc/depmod.d
@@ -124,7 +137,7 @@ ping_and_discover()
 	assert_match "$(lnetctl discover "$(nid "$PEER")")" 'Multi-Rail: true'
 	agree lnetctl discover "$(nid "$PEER")"
 	agree lnetctl ping --timeout 30 "$(nid "$PEER")"
-	agree net_settings
+	settings_agree
 }
 
 # close_from_node_1 COMMAND [NID]
@@ -181,7 +194,7 @@ parameters()
 
 	read -ra words <<<"$1"
 	lnet_up_on_eth0 "rust c" "${words[@]}"
-	agree net_settings
+	settings_agree
 	# Not the other way round: with wrq_sge=1, C cannot send a reply.
 	on_node 2 lnet_ping "$(nid 1)"
 }
@@ -223,8 +236,9 @@ export_and_import()
 	assert_eq "$(lnet_net_value o2ib peer_credits)" 24
 	assert_eq "$(lnet_net_value o2ib tos)" 8
 	settings=$(net_settings)
-	agree net_settings
+	settings_agree
 	agree lnetctl export --backup
+	assert_match "$OUTPUT" 'conns_per_peer: 2.*status 0$'
 
 	lnetctl export --backup >"$SHARED/export$NODE"
 	lnetctl net del --net o2ib
@@ -244,7 +258,7 @@ import_by_ioctl()
 	lnetctl import --old-api /run/net.yaml
 	assert_eq "$(lnet_net_value o2ib fmr_pool_size)" 600
 	assert_eq "$(lnet_net_value o2ib concurrent_sends)" 48
-	agree net_settings
+	settings_agree
 	on_node 1 lnet_ping "$(nid 2)"
 }
 
@@ -254,7 +268,7 @@ two_nets()
 	lnet_up "$1"
 	lnet_add o2ib eth0 --peer-credits 16 --conns-per-peer 2
 	lnet_add o2ib7 eth0 --peer-credits 64 --credits 128 --conns-per-peer 3
-	agree net_settings
+	settings_agree
 	on_node 1 lnet_ping "$(nid 2)"
 	on_node 1 lnet_ping "$(nid 2)7"
 	wait_for 30 lnet_has_connections 2 o2ib
@@ -270,7 +284,7 @@ live_changes()
 	lnetctl net set --all --conns-per-peer 3
 	echo 21 >/sys/module/ko2iblnd/parameters/timeout
 	assert_eq "$(lnet_net_value o2ib timeout)" 21
-	agree net_settings
+	settings_agree
 	on_node 1 lnet_ping "$(nid 2)"
 	wait_for 30 lnet_has_connections 3
 }
@@ -279,7 +293,7 @@ by_address()
 {
 	lnet_up "rust c"
 	lnetctl net add --nid "$(nid "$NODE")" --skip-mr-route-setup
-	agree net_settings
+	settings_agree
 	lnet_ping "$(nid "$PEER")"
 }
 

@@ -51,11 +51,12 @@ both_at_once()
 {
 	lnet_up_on_eth0 "$1"
 	ping -c 1 "192.0.2.$PEER" >/dev/null
-	tc qdisc add dev eth0 root netem delay 400ms
+	shape eth0 400ms
+	defer shape eth0
 	barrier
-	lnet_ping "$(nid "$PEER")" || { tc qdisc del dev eth0 root; false; }
+	lnet_ping "$(nid "$PEER")"
 	barrier
-	tc qdisc del dev eth0 root
+	shape eth0
 	traffic
 }
 
@@ -78,6 +79,7 @@ corruption_is_noticed()
 		lst_session "$(nid 1)" "$(nid 2)" lst_verify 50 4 0 4096
 }
 
+shape eth0
 test_case "corrupt data is noticed" corruption_is_noticed
 for_each_pairing "the client connects" first_to_connect 1
 for_each_pairing "the server connects" first_to_connect 2

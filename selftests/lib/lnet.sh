@@ -110,9 +110,15 @@ lnet_has_connections()
 }
 
 # Whether LNet has had back every message that it handed out.
+# Its count of them stays one too high for most resends, but its credits are exact.
 lnet_is_idle()
 {
-	[[ $(lnet_stat msgs_alloc) == 0 ]]
+	local stats held
+
+	stats=$(lnetctl stats show)
+	held=$(yaml_value msgs_alloc <<<"$stats") &&
+		((0 <= held && held <= $(yaml_value resend_count <<<"$stats"))) &&
+		awk '/@o2ib/ && $7 != $8 { exit 1 }' /sys/kernel/debug/lnet/nis
 }
 
 # lnet_up PAIRING [PARAMETER]...

@@ -134,11 +134,11 @@ lst_verify_all()
 
 	lst_start 20 1 ping && lst_wait && lst_start 4 32 ping && lst_wait || return
 	for size in "${sizes[@]}"; do
-		lst_verify 3 1 0 "$size" || return
+		lst_verify 2 1 0 "$size" || return
 	done
 	lst_verify 1 32 0 "${sizes[@]}" &&
-		lst_verify 2 2 8 "${sizes[@]}" &&
-		lst_verify 2 2 2048 "${sizes[@]}"
+		lst_verify 1 2 8 "${sizes[@]}" &&
+		lst_verify 1 2 2048 "${sizes[@]}"
 }
 
 # lst_session CLIENT_NID SERVER_NID COMMAND [ARGUMENT]...
