@@ -34,21 +34,21 @@ static void *ops_context;
 
 /* Tunables */
 
-#define KEY(key, name, type) [O2IB_LNET_KEY_##key] = { .lkp_value = name, .lkp_data_type = type }
+#define KEY(name, type) { .lkp_value = name, .lkp_data_type = type }
 
 static const struct ln_key_list keys = {
 	.lkl_maxattr = O2IB_LNET_KEY_TOS,
 	.lkl_list = {
-		KEY(PEERCREDITS_HIW, "peercredits_hiw", NLA_U32),
-		KEY(CONCURRENT_SENDS, "concurrent_sends", NLA_U32),
-		KEY(MAP_ON_DEMAND, "map_on_demand", NLA_FLAG),
-		KEY(FMR_POOL_SIZE, "fmr_pool_size", NLA_U32),
-		KEY(FMR_FLUSH_TRIGGER, "fmr_flush_trigger", NLA_U32),
-		KEY(FMR_CACHE, "fmr_cache", NLA_U32),
-		KEY(NTX, "ntx", NLA_U16),
-		KEY(CONNS_PER_PEER, "conns_per_peer", NLA_U16),
-		KEY(TIMEOUT, "timeout", NLA_U32),
-		KEY(TOS, "tos", NLA_S16),
+		[O2IB_LNET_KEY_PEERCREDITS_HIW] = KEY("peercredits_hiw", NLA_U32),
+		[O2IB_LNET_KEY_CONCURRENT_SENDS] = KEY("concurrent_sends", NLA_U32),
+		[O2IB_LNET_KEY_MAP_ON_DEMAND] = KEY("map_on_demand", NLA_FLAG),
+		[O2IB_LNET_KEY_FMR_POOL_SIZE] = KEY("fmr_pool_size", NLA_U32),
+		[O2IB_LNET_KEY_FMR_FLUSH_TRIGGER] = KEY("fmr_flush_trigger", NLA_U32),
+		[O2IB_LNET_KEY_FMR_CACHE] = KEY("fmr_cache", NLA_U32),
+		[O2IB_LNET_KEY_NTX] = KEY("ntx", NLA_U16),
+		[O2IB_LNET_KEY_CONNS_PER_PEER] = KEY("conns_per_peer", NLA_U16),
+		[O2IB_LNET_KEY_TIMEOUT] = KEY("timeout", NLA_U32),
+		[O2IB_LNET_KEY_TOS] = KEY("tos", NLA_S16),
 	},
 };
 
