@@ -2,6 +2,9 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # o2ibctl and the standalone node, as an administrator meets them.
+#
+# lab-variant: rxe
+# lab-slow-variant: debug --kernel debug --append kmemleak=on --timeout 3000
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"

@@ -6,7 +6,7 @@
 # lab-options: --nodes 1
 # lab-variant: rxe --provider rxe
 # lab-slow-variant: siw --provider siw
-# lab-slow-variant: debug --kernel debug --cpus 2 --timeout 3000
+# lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -65,20 +65,15 @@ long_get_done()
 
 log_is_rate_limited()
 {
-	local count=50 start=$SECONDS index peers=()
+	local count=60 start=$SECONDS lines
 
-	driver_up
-	for ((index = 0; index < count; index++)); do
-		try_dial bad:magic >/dev/null &
-		peers+=($!)
-	done
-	for index in "${peers[@]}"; do
-		wait "$index"
-	done
-	echo "dials over at $((SECONDS-start))"
-	wait_for 60 counter_is close protocol $count
+	driver_up require_privileged_port=1
+	o2ib-peer --addr "$LOWER" crowd "$DRIVER" --connections $count --addresses 1 --concurrency 8 || true
+	wait_for 60 counter_is reject_sent fatal $count
 	# Ten lines are let through in each five seconds of the clock.
-	assert_le "$(dmesg | grep -c "bad magic")" $(((SECONDS - start + 10) / 5 * 10)) "the lines"
+	lines=$(dmesg | grep -c "refused a connection")
+	assert_le "$lines" $(((SECONDS - start + 10) / 5 * 10)) "the lines"
+	assert_ge "$lines" 10 "the lines"
 }
 
 # refuses FIELD:WHY:WORDS...

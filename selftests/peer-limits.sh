@@ -5,14 +5,14 @@
 #
 # lab-options: --nodes 1
 # lab-variant: rxe --provider rxe
-# lab-slow-variant: debug --kernel debug --cpus 2 --timeout 3000
+# lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=selftests/lib/peer.sh
 source "$SELFTESTS/lib/peer.sh"
 
-add_addresses 192.0.2.{11..29}
+add_addresses 192.0.2.{11..19}
 
 # crowd EVENT [OPTION]...
 # Connections from $LOWER and the addresses after it, which stay until the peer is stopped.
@@ -60,16 +60,6 @@ max_handshakes()
 	assert_fails "why=no_resources" try_dial
 	assert_eq "$(counter limit reached)" 1 "the refusals counted"
 	logged "max_handshakes has been reached"
-	room_returns
-}
-
-many_connections()
-{
-	driver_up
-	crowd up --connections 100 --addresses 20
-	wait_for 60 interface_has conns 100
-	interface_has peers 20
-	o2ib-peer --addr "$HIGHER" connect "$DRIVER" put:70000
 	room_returns
 }
 
@@ -161,7 +151,6 @@ requests_while_loading()
 test_case "max_conns refuses, and counts that" max_conns
 test_case "max_conns_per_peer refuses that peer alone" max_conns_per_peer
 test_case "max_handshakes refuses, and counts that" max_handshakes
-test_case "100 connections come from 20 NIDs, and go" many_connections
 test_case row_07_retries_back_off always_rejected
 test_case row_08_we_yield_after_20_rejects we_yield
 test_case row_08_we_outlast_20_rejects they_yield

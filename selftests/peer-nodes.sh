@@ -7,7 +7,7 @@
 # lab-options: --nodes 1
 # lab-variant: rxe --provider rxe
 # lab-variant: siw --provider siw
-# lab-slow-variant: debug --kernel debug --cpus 2 --timeout 3000
+# lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"

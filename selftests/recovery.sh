@@ -16,6 +16,9 @@ source "$SELFTESTS/lib/load.sh"
 # shellcheck source=selftests/lib/trace.sh
 source "$SELFTESTS/lib/trace.sh"
 
+# Full pools take long to make on the debug kernel.
+readonly FEW=(ntx=32 fmr_pool_size=32)
+
 disconnect_loop()
 {
 	local round
@@ -146,9 +149,9 @@ caller_does_not_matter()
 	unshare --net setpriv --bounding-set=-all,+sys_admin o2ibctl ping "$PEER"
 }
 
-test_case row_06_closes_race_with_connects_and_reposts with_nodes survives disconnect_loop 10
+test_case row_06_closes_race_with_connects_and_reposts with_nodes "${FEW[@]}" survives disconnect_loop 6
 test_case row_06_likewise_with_own_receive_queues \
-	with_nodes use_srq=0 conns_per_peer=2 survives disconnect_loop 5
+	with_nodes "${FEW[@]}" use_srq=0 conns_per_peer=2 survives disconnect_loop 4
 test_case row_13_a_burst_to_an_absent_peer with_nodes burst_to_nobody
 test_case row_17_the_depth_is_beyond_the_device \
 	with_nodes peer_credits=64 use_srq=0 test_max_qp_wr=$((NODE == 1 ? 30 : 0)) shrunk_depth

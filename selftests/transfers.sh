@@ -5,7 +5,7 @@
 #
 # lab-variant: rxe --provider rxe
 # lab-variant: siw --provider siw
-# lab-slow-variant: debug --kernel debug --cpus 2 --timeout 1800
+# lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 1800
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"

@@ -33,7 +33,10 @@ use kernel::{
     workqueue::{Work, WorkItem},
 };
 
+/// The entries of a completion queue. A lane that is made because others are full gets more, so
+/// that its receive buffers serve more connections.
 const CQ_ENTRIES: u32 = 8191;
+const OVERFLOW_CQ_ENTRIES: u32 = 32767;
 /// The completions of one poll, and so of one doorbell per connection.
 const BATCH: usize = 64;
 /// How many polls the work item makes before it lets others have the CPU.
@@ -176,7 +179,7 @@ impl<H: Host> Seat<H> {
         // The poll that was under way then doesn't count, and a busy queue may never be empty.
         let swept = roster.emptied > sweep.polls + 1
             || roster.summary.completions - sweep.completions
-                > u64::from(CQ_ENTRIES) + BATCH as u64;
+                > u64::from(OVERFLOW_CQ_ENTRIES) + BATCH as u64;
 
         drop(roster);
         if !swept {
@@ -204,9 +207,18 @@ impl<H: Host> Drop for Seat<H> {
 
 impl<H: Host> Lane<H> {
     /// A lane that polls on `cpu`. Its queues hold it until it is [stopped](Self::stop).
-    pub(super) fn start(services: &Services, site: &Site, cpu: Option<u32>) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        services: &Services,
+        site: &Site,
+        cpu: Option<u32>,
+        is_overflow: bool,
+    ) -> Result<Arc<Self>> {
         let adapter = &site.adapter;
-        let entries = CQ_ENTRIES.min(adapter.can.cq_entries);
+        let entries = match is_overflow {
+            true => OVERFLOW_CQ_ENTRIES,
+            false => CQ_ENTRIES,
+        }
+        .min(adapter.can.cq_entries);
         let srq_depth = SRQ_DEPTH.min(adapter.can.srq_depth).min(entries / 2)
             * u32::from(adapter.shares_receives());
         let summary = Summary {
@@ -265,8 +277,11 @@ impl<H: Host> Lane<H> {
         drop((poller, rest));
     }
 
-    pub(super) fn load(&self) -> u32 {
-        self.summary().taken
+    /// The entries of its completion queue that no connection has.
+    pub(super) fn room(&self) -> u32 {
+        let summary = self.summary();
+
+        summary.capacity - summary.taken
     }
 
     pub(super) fn summary(&self) -> Summary {

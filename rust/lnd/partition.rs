@@ -102,11 +102,11 @@ impl<H: Host> Partition<H> {
     /// lane for each polling CPU, and more are made only when those are full.
     pub(super) fn seat(&self, entries: u32) -> Result<Seat<H>> {
         let mut lanes = self.lanes.lock();
-        let emptiest = lanes.list.iter().min_by_key(|lane| lane.load());
+        let emptiest = lanes.list.iter().max_by_key(|lane| lane.room());
         let spread = lanes.list.len() >= self.cpus.len();
 
         if let Some(seat) = emptiest
-            .filter(|lane| spread || lane.load() == 0)
+            .filter(|lane| spread || lane.summary().taken == 0)
             .and_then(|lane| lane.seat(entries))
         {
             return Ok(seat);
@@ -119,7 +119,8 @@ impl<H: Host> Partition<H> {
             .cycle()
             .nth(lanes.made % self.cpus.len().max(1))
             .copied();
-        let lane = Lane::start(&self.services, lanes.site.as_ref().ok_or(ENODEV)?, cpu)?;
+        let site = lanes.site.as_ref().ok_or(ENODEV)?;
+        let lane = Lane::start(&self.services, site, cpu, spread)?;
 
         lanes.made += 1;
         // There is room: it was just reserved.

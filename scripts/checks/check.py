@@ -3,8 +3,11 @@
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 from lablib.cache import CHECKOUT, SCRIPTS
 from lablib.vm import die_with
@@ -23,6 +26,11 @@ class Check:
     reader: type[Reader] = Reader
     slow: bool = False
 
+    @property
+    def needs_debug_kernel(self) -> bool:
+        """Whether its lab options ask for that."""
+        return ("--kernel", "debug") in pairwise(self.command)
+
     def run(self) -> Tally:
         """Run the command, printing its output as a nested part of the KTAP stream."""
         reader = self.reader()
@@ -39,3 +47,25 @@ class Check:
             for line in process.stdout or ():
                 print(" ", reader.feed(line.rstrip("\n")), flush=True)
         return reader.finish(process.returncode)
+
+
+@contextmanager
+def debug_kernel_meanwhile(checks: list[Check]) -> Iterator[None]:
+    """Build the debug kernel in the time that other checks leave idle, if one of them needs it.
+
+    A failure is left for that check, which builds the rest itself, to report.
+    """
+    if not any(check.needs_debug_kernel for check in checks[1:]):
+        yield
+        return
+    with subprocess.Popen(
+        ["nice", "-n", "19", LAB, "setup", "--kernel", "debug"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
+    ) as process:
+        try:
+            yield
+        finally:
+            process.terminate()

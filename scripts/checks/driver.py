@@ -13,7 +13,7 @@ from lablib.errors import LabError, say
 from lablib.progress import duration
 
 from . import lint, suites
-from .check import LAB, Check
+from .check import LAB, Check, debug_kernel_meanwhile
 from .ktap import Tally, UnitTestReader
 
 
@@ -72,7 +72,7 @@ def _select(args: Namespace) -> list[Check]:
         if not (found := wanted(groups.get(name, named)) or named):
             raise LabError(f"nothing to run is called {name}; see scripts/test --all --list")
         chosen += found
-    return chosen
+    return sorted(chosen, key=lambda check: check.needs_debug_kernel)
 
 
 def _run(checks: list[Check]) -> Tally:
@@ -103,7 +103,8 @@ def main() -> int:
             print(check.name + (" (slow)" if check.slow else ""))
         return 0
 
-    total = _run(checks)
+    with debug_kernel_meanwhile(checks):
+        total = _run(checks)
     for name in total.skipped:
         print(f"# skipped: {name}")
     for name in total.failed:

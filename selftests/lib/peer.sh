@@ -48,7 +48,7 @@ peer_start()
 	o2ib-peer --addr "$1" "${@:3}" >>"/tmp/peer-$1" 2>&1 &
 	echo $! >"/tmp/peer-$1.pid"
 	defer peer_stop "$1"
-	wait_for 120 peer_says "$1" "$2" "o2ib-peer:"
+	wait_for "${PATIENCE:-120}" peer_says "$1" "$2" "o2ib-peer:"
 	peer_says "$1" "$2" || fail "$(peer_output "$1")"
 }
 
