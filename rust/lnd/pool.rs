@@ -250,7 +250,14 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
             }
         }
 
-        self.state.lock().sleepers -= 1;
+        let mut state = self.state.lock();
+        state.sleepers -= 1;
+        let spare = state.sleepers > 0 && state.stock.has(Class::Request);
+        drop(state);
+        // It may have used up the wake-up of an entry that it didn't take.
+        if spare {
+            self.sleepers.wake_one();
+        }
         entry
     }
 
