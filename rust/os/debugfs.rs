@@ -57,10 +57,11 @@ unsafe impl<T: Send + Sync> Send for Directory<T> {}
 unsafe impl<T: Send + Sync> Sync for Directory<T> {}
 
 fn raw_device(device: &faux::Registration) -> *mut bindings::device {
+    // Since Linux 7.3 the first step gives a `faux::Device`.
+    let device: &Device<_> = device.as_ref().as_ref();
+
     // `Device` is a transparent wrapper of `struct device`.
-    ptr::from_ref::<Device<_>>(device.as_ref())
-        .cast_mut()
-        .cast()
+    ptr::from_ref(device).cast_mut().cast()
 }
 
 impl<T: Send + Sync + 'static> Directory<T> {

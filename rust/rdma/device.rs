@@ -237,10 +237,14 @@ impl Device {
 
     /// What it can do.
     pub(crate) fn capabilities(&self) -> Capabilities {
+        // Linux 7.3 made some of these unsigned.
+        fn count(value: impl TryInto<u32>) -> u32 {
+            value.try_into().unwrap_or(0)
+        }
+
         // SAFETY: The device is registered, and these fields don't change while it is.
         let (attrs, vectors) =
             unsafe { (&(*self.as_raw()).attrs, (*self.as_raw()).num_comp_vectors) };
-        let count = |value| u32::try_from(value).unwrap_or(0);
         let registers = attrs.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
         let queue_depth = count(attrs.max_qp_wr);
         #[cfg(ko2iblnd_test)]
