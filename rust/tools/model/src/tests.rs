@@ -7,34 +7,56 @@ use o2ib_proto::{
     nid::Nid,
     wire::{Kind, Version, Version::*},
 };
-use stateright::{Checker, Expectation, HasDiscoveries, Model};
+use stateright::{Checker, Expectation, HasDiscoveries, Model, Property};
 use std::{fmt::Debug, hash::Hash};
 
 fn large() -> bool {
     std::env::var_os("O2IB_BOUNDS").is_some_and(|bounds| bounds == "large")
 }
 
-/// Visits every state, breadth first. Fails with a shortest trace to one that breaks a property.
-fn explore<M, Step>(model: M)
+/// How many more states are searched for other violations, once there is one. A broken model may
+/// have no end.
+const STATES_AFTER_A_FAILURE: usize = 1_000_000;
+
+/// Prints a shortest trace to each violation that `checker` has found.
+fn report<M, Step>(checker: &impl Checker<M>)
 where
-    M: Model<Action = (usize, Step)> + Debug + Send + Sync + 'static,
-    M::State: Debug + Hash + Send + Sync,
+    M: Model<Action = (usize, Step), State: Debug>,
     Step: Debug,
 {
-    let checker = model.checker().finish_when(HasDiscoveries::AnyFailures);
-    let checker = checker.spawn_bfs().join();
-    let model = checker.model();
-
-    println!("{} states: {model:?}", checker.unique_state_count());
-    for property in model.properties() {
+    for property in checker.model().properties() {
         let (name, found) = (property.name, checker.discovery(property.name));
         if let (Expectation::Always, Some(path)) = (property.expectation, found) {
             let last = format!("{:?}", path.last_state());
             for (node, step) in path.into_actions() {
                 println!("    node {node}: {step:?}");
             }
-            panic!("'{name}' is violated by the steps above, which lead to {last}");
+            println!("'{name}' is violated by the steps above, which lead to {last}");
         }
+    }
+}
+
+/// Visits every state, breadth first, and fails if one breaks a property.
+fn explore<M, Step>(model: M)
+where
+    M: Model<Action = (usize, Step)> + Clone + Debug + Send + Sync + 'static,
+    M::State: Debug + Hash + Send + Sync,
+    Step: Debug,
+{
+    let search = |until| model.clone().checker().finish_when(until);
+    let checker = search(HasDiscoveries::AnyFailures).spawn_bfs().join();
+    let holds = |property: &Property<M>| {
+        property.expectation != Expectation::Always || checker.discovery(property.name).is_none()
+    };
+
+    println!("{} states: {model:?}", checker.unique_state_count());
+    if !model.properties().iter().all(holds) {
+        // The nearest violation may be only the first sign of a graver one, such as a deadlock.
+        let states = checker.state_count() + STATES_AFTER_A_FAILURE;
+        let further = search(HasDiscoveries::AllFailures).target_state_count(states);
+
+        report(&further.spawn_bfs().join());
+        panic!("the protocol breaks a property");
     }
     for property in model.properties() {
         let reached = checker.discovery(property.name).is_some();
