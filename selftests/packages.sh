@@ -52,7 +52,7 @@ clean_machines()
 	"${git[@]}" commit --quiet --message=snapshot
 
 	lab_run --no-build --image "$SCRATCH"/image/boot/vmlinuz-* --shared "$SCRATCH" \
-		"$SELFTESTS/packages/guest.sh" 2>&1 | sed 's/^/  /'
+		"$SELFTESTS/packages/guest.sh" 2>&1 | sed --unbuffered 's/^/  /'
 }
 
 # The lab's kernel signs nothing, so its headers are made to look like those of one that does.

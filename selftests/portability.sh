@@ -35,7 +35,7 @@ builds()
 	make_scratch
 	module=$("$LAB" build --only module --headers-only "${TREE[@]}" 2>"$SCRATCH/log") ||
 		fail "$(<"$SCRATCH/log")"
-	assert_no_match "$(grep -v modpost "$SCRATCH/log")" '[Ww]arning'
+	assert_no_match "$(<"$SCRATCH/log")" 'warning:'
 	assert_match "$(lab_exec llvm-readelf --file-header "$module")" "Machine: +$1"
 	assert_match "$(lab_exec modinfo --field vermagic "$module")" "^$2"
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocation. Unless it says otherwise, a function here may sleep. Each is a [fault](super::fault) site of its caller.
+//! Allocation. Unless it says otherwise, a function here may sleep. Each is a [`fault`] site of its
+//! caller.
 
 use super::fault;
 use crate::bindings;

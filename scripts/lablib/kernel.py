@@ -16,7 +16,7 @@ from .root import in_root
 DEFAULT_SERIES = "7.2"
 
 _LINUX = CACHE / "linux"
-_PREPARE_SECONDS = 120
+_PREPARE_SECONDS = 90
 
 _FETCH = """
 apt-get update --error-on=any
@@ -138,11 +138,12 @@ def ensure_prepared(kernel: Kernel) -> None:
     if kernel.installed.exists() or kernel.prepared.exists():
         return
     title = f"the {kernel.flavour.name} Linux {kernel.series} headers"
+    log_name = f"headers-{kernel.series}-{kernel.flavour.name}"
     with locked(kernel.build_dir / "lab.lock", title) as lock:
         if kernel.installed.exists() or kernel.prepared.exists():
             return
         _configure(kernel)
-        step = Step(f"preparing {title}", kernel.build_dir.name, _PREPARE_SECONDS)
+        step = Step(f"preparing {title}", log_name, _PREPARE_SECONDS)
         step.run(in_root(kernel.make("modules_prepare")), lock)
         kernel.prepared.touch()
 
