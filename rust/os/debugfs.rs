@@ -58,6 +58,7 @@ unsafe impl<T: Send + Sync> Sync for Directory<T> {}
 
 fn raw_device(device: &faux::Registration) -> *mut bindings::device {
     // Since Linux 7.3 the first step gives a `faux::Device`.
+    #[allow(clippy::useless_asref)]
     let device: &Device<_> = device.as_ref().as_ref();
 
     // `Device` is a transparent wrapper of `struct device`.
