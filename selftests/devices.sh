@@ -138,7 +138,7 @@ pull_active_cable()
 	lab-link eth0 down
 	defer lab-link eth0 up
 	wait_for 60 grep -qx spare0 /sys/class/net/bond9/bonding/active_slave
-	mend_rxe bond9
+	mend_rxe
 }
 
 bond()

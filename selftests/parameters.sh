@@ -36,7 +36,7 @@ defaults_and_modes()
 
 documented()
 {
-	assert_eq "$(sed -n 's/^| `\([a-z_]*\)` |.*/\1/p' Documentation/parameters.md | sort)" \
+	assert_eq "$(sed -n 's/^| \x60\([a-z_]*\)\x60 |.*/\1/p' Documentation/parameters.md | sort)" \
 		"$(ls $PARAMETERS)" "the parameters in the manual"
 }
 

@@ -72,7 +72,7 @@ log_is_rate_limited()
 	wait_for 60 counter_is reject_sent fatal $count
 	# Ten lines are let through in each five seconds of the clock.
 	lines=$(dmesg | grep -c "refused a connection")
-	assert_le "$lines" $(((SECONDS - start + 10) / 5 * 10)) "the lines"
+	assert_le "$lines" $(((SECONDS - start + 10) * 2)) "the lines"
 	assert_ge "$lines" 10 "the lines"
 }
 

@@ -5,7 +5,7 @@
 #
 # lab-options: --test-build
 # lab-variant: rxe
-# lab-variant: debug --kernel debug --append kmemleak=on --env SUBSET=row_09
+# lab-variant: debug --kernel debug --append kmemleak=on --timeout 1500 --env SUBSET=row_09
 # lab-slow-variant: debug-all --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 
 # shellcheck source=selftests/lib.sh

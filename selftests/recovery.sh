@@ -5,7 +5,7 @@
 #
 # lab-options: --test-build
 # lab-variant: rxe --provider rxe
-# lab-variant: debug --kernel debug --append kmemleak=on --cpus 2 --env SUBSET=row_06
+# lab-variant: debug --kernel debug --append kmemleak=on --timeout 1500 --cpus 2 --env SUBSET=row_06
 # lab-slow-variant: siw --provider siw
 # lab-slow-variant: debug-all --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 

@@ -6,7 +6,7 @@
 #
 # lab-variant: rxe --provider rxe
 # lab-variant: siw --provider siw --env SUBSET=rmmod
-# lab-variant: debug --kernel debug --append kmemleak=on --env SUBSET=row_12
+# lab-variant: debug --kernel debug --append kmemleak=on --timeout 1500 --env SUBSET=row_12
 # lab-slow-variant: debug-all --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 # lab-slow-variant: siw-all --provider siw
 

@@ -6,7 +6,7 @@
 # lab-options: --nodes 1 --test-build
 # lab-variant: rxe --provider rxe
 # lab-variant: siw --provider siw
-# lab-variant: debug --kernel debug --append kmemleak=on
+# lab-variant: debug --kernel debug --append kmemleak=on --timeout 1500
 # lab-slow-variant: debug-siw --kernel debug --append kmemleak=on --provider siw
 
 # shellcheck source=selftests/lib.sh

@@ -27,10 +27,10 @@ files_are_documented()
 		entry=$(awk -v what="$file" '/^What:/ { on = $2 == what } on' $ABI)
 		assert_match "$entry" Description: "the entry for $name"
 		[[ $name != @(interfaces|peers|connections) ]] || entry+=$(sed '/^What:/,$d' $ABI)
-		for key in $(sed 's/le_[0-9]*us/le_Nus/g; s/detail=.*/detail=/' "$file" |
-			grep -o ' [a-zN0-9_]*=' | sort -u); do
+		while read -r key; do
 			[[ $entry =~ [[:space:]]${key%=}[[:space:],] ]] || fail "$name has no entry for $key"
-		done
+		done < <(sed 's/le_[0-9]*us/le_Nus/g; s/detail=.*/detail=/' "$file" |
+			grep -o ' [a-zN0-9_]*=' | sort -u)
 	done
 }
 

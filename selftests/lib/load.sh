@@ -68,10 +68,13 @@ received()
 # is the one that all handshakes use, only a new RDMA link helps.
 mend_rxe()
 {
+	local netdev
+
 	[[ $(rdma resource show qp link rdma0/1 2>&1) == *"GSI state ERR"* ]] || return 0
 	echo "Replacing rdma0, whose management queue pair has failed."
+	netdev=$(rdma link show rdma0/1)
 	rdma link delete rdma0
-	rdma link add rdma0 type rxe netdev "${1:-eth0}"
+	rdma link add rdma0 type rxe netdev "$(xargs <<<"${netdev##*netdev}")"
 }
 
 has_received()
