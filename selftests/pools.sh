@@ -107,7 +107,7 @@ progresses_without_memory()
 	assert_ge "$(pool tx failed_growths)" 1 "the failed growths"
 	# It tries once a second.
 	assert_le "$(pool tx failed_growths)" $((SECONDS - $1 + 2)) "the failed growths"
-	logged "growing the tx pool failed with ENOMEM"
+	logged "growing the tx pool failed with (ENOMEM|Error.12)"
 
 	tune fail_count 0
 	intact 200 8000 --size 8000 --concurrency 32 --late 300

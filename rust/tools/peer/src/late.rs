@@ -74,7 +74,12 @@ fn scribble(node: &mut Node, sink: &Descriptor) -> Result<()> {
 /// and the same memory region, stays intact.
 pub fn write_late(us: &Persona, target: Ipv4Addr, ending: Ending) -> Result<()> {
     let mut first = Unfinished::new(dial(us, target, None)?, 1)?;
-    let (witness, sink) = (dial(us, target, None)?, first.sink.clone());
+    // With a NID of its own, it gets none of the first one's replies.
+    let other = Persona {
+        claim: Some((u32::from(us.addr) ^ 1).into()),
+        ..us.clone()
+    };
+    let (witness, sink) = (dial(&other, target, None)?, first.sink.clone());
 
     match ending {
         Ending::Done => first.finish()?,
