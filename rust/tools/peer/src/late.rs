@@ -75,10 +75,8 @@ fn scribble(node: &mut Node, sink: &Descriptor) -> Result<()> {
 pub fn write_late(us: &Persona, target: Ipv4Addr, ending: Ending) -> Result<()> {
     let mut first = Unfinished::new(dial(us, target, None)?, 1)?;
     // With a NID of its own, it gets none of the first one's replies.
-    let other = Persona {
-        claim: Some((u32::from(us.addr) ^ 1).into()),
-        ..us.clone()
-    };
+    let mut other = us.clone();
+    other.claim = Some((u32::from(us.addr) ^ 1).into());
     let (witness, sink) = (dial(&other, target, None)?, first.sink.clone());
 
     match ending {
