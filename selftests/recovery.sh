@@ -15,6 +15,8 @@ source "$(dirname "$0")/lib.sh"
 source "$SELFTESTS/lib/load.sh"
 # shellcheck source=selftests/lib/trace.sh
 source "$SELFTESTS/lib/trace.sh"
+# shellcheck source=selftests/lib/dry.sh
+source "$SELFTESTS/lib/dry.sh"
 
 # Full pools take long to make on the debug kernel.
 readonly FEW=(ntx=32 fmr_pool_size=32)
@@ -143,6 +145,18 @@ each_recovers()
 	on_node 1 intact 8 70000 --size 70000
 }
 
+dry_queue()
+{
+	PATIENCE=120 on_node 1 load --size 5000 --concurrency 8
+	barrier
+	on_node 2 moves
+	on_node 2 run_dry
+	on_node 2 moves
+	barrier
+	on_node 1 stop_loads
+	assert_eq "$(closes) $(messages failed)" "0 0" "the closes and the failures"
+}
+
 caller_does_not_matter()
 {
 	((NODE == 1)) || return 0
@@ -160,6 +174,7 @@ test_case row_19_a_short_or_failed_map with_nodes short_map
 test_case row_20_a_completion_follows_a_failed_post with_nodes partial_post
 test_case row_23_no_listener with_nodes service=$((987 + NODE)) no_listener
 if [[ $PROVIDER == rxe ]]; then
+	test_case "a dry receive queue only slows the sender" with_nodes dry_queue
 	test_case row_25_the_last_packet_is_lost with_nodes established_by_traffic drop_rtu
 fi
 test_case row_25_the_event_is_lost with_nodes established_by_traffic tune test_lose_established 1

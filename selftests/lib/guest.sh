@@ -75,3 +75,10 @@ drop_packets()
 	tc filter add dev eth0 ingress protocol ip u32 "$@" action drop
 	defer tc filter del dev eth0 ingress
 }
+
+# site_at FILE TEXT
+# Prints the fault site on the first line of FILE that has TEXT.
+site_at()
+{
+	echo "$1:$(grep -Fn -m 1 "$2" "$CHECKOUT/rust/$1" | cut -d: -f1)"
+}

@@ -12,7 +12,8 @@ _loads=()
 # Starts verified transfers to the peer, which go on through failures until the case ends.
 load()
 {
-	o2ibctl bench "$PEER" --json --verify --keep-going --bare --time 3600 --timeout 3 "$@" \
+	o2ibctl bench "$PEER" --json --verify --keep-going --bare --time 3600 \
+		--timeout "${PATIENCE:-3}" "$@" \
 		>"/tmp/load${#_loads[@]}" &
 	_loads+=($!)
 	defer kill_job $!
@@ -150,13 +151,6 @@ break_connection()
 sites()
 {
 	grep -E "$1" "$DEBUGFS/fault_sites" | sort -uV
-}
-
-# site_at FILE TEXT
-# Prints the fault site on the first line of FILE that has TEXT.
-site_at()
-{
-	echo "$1:$(grep -Fn -m 1 "$2" "$CHECKOUT/rust/$1" | cut -d: -f1)"
 }
 
 # inject SITE [COUNT]
