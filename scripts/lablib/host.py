@@ -2,6 +2,7 @@
 """What the lab needs from, and learns about, the machine that it runs on."""
 
 import os
+import re
 import platform
 import shutil
 import subprocess
@@ -60,6 +61,12 @@ def apt_network_options() -> list[str]:
     """Return the host's apt settings for proxies, retries and the age of a mirror."""
     keys = ("http", "https", "Retries", "Check-Valid-Until", "Check-Date")
     return _output("apt-config", "dump", "--no-empty", *(f"Acquire::{key}" for key in keys))
+
+
+def tsc_khz() -> int | None:
+    """Return the rate of the time stamp counter, of which x86 makes its BogoMIPS."""
+    found = re.search(r"^bogomips\s*: ([\d.]+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return round(float(found[1]) * 500) if found else None
 
 
 def has_kvm() -> bool:

@@ -47,11 +47,18 @@ def _topology(spec: RunSpec) -> list[str]:
     return words
 
 
+def _clock(spec: RunSpec) -> list[str]:
+    """An emulated CPU reads the host's counter, and on a busy host would misjudge its rate."""
+    khz = None if spec.icount or host.has_kvm() else host.tsc_khz()
+    return [f"tsc_early_khz={khz}"] if khz else []
+
+
 def _kernel(spec: RunSpec, stage: Stage, number: int) -> list[str]:
     words = [
         "console=ttyS0 loglevel=5 printk.devkmsg=on sysctl.kernel.hung_task_timeout_secs=60",
         # An emulated CPU loses time whenever the host is busy; the clock is not at fault.
         "tsc=reliable no_timer_check",
+        *_clock(spec),
         "bonding.max_bonds=0 dummy.numdummies=0",
         f"root=/dev/root rootfstype=9p rootflags={_ROOT_FLAGS} ro",
         f'init="{SCRIPTS}/guest/init" NODE={number} LAB_STAGE="{stage.files}"',
