@@ -19,9 +19,10 @@ first_to_connect()
 }
 
 # The node with more credits connects, so it has to be talked down.
+# C cannot run 128 on rxe: its completion queue would be too long.
 unequal_credits()
 {
-	local credits=(128 8)
+	local credits=(64 8)
 
 	lnet_up_on_eth0 "$1" peer_credits="${credits[NODE - 1]}"
 	traffic
