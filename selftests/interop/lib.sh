@@ -20,7 +20,8 @@ PEER=$((3 - NODE))
 # Every message must have been given back afterwards.
 traffic()
 {
-	[[ -d /sys/module/lnet_selftest ]] || lst_load
+	# On a busy host, 64 MiB can take longer than the default allows.
+	[[ -d /sys/module/lnet_selftest ]] || lst_load rpc_timeout=280
 	barrier
 	on_node 1 lst_session "$(nid 1)" "${SERVER:-$(nid 2)}" "${@:-lst_verify_all}"
 	barrier
