@@ -20,7 +20,7 @@ mount_target()
 	mkdir -p "/mnt/$1"
 	LUSTRE=$LUSTRE/lustre OSD_WBC_FSNAME=lab OSD_WBC_TGT_TYPE=$1 OSD_WBC_INDEX=0 \
 		OSD_WBC_PRIMARY_MDT=1 OSD_WBC_MGS_NID=$(nid 2) \
-		mount -t lustre lustre-wbcfs "/mnt/$1" >/dev/null
+		mount -t lustre lustre-wbcfs "/mnt/$1"
 }
 
 ost_is_connected()
