@@ -47,7 +47,7 @@ builds()
 }
 
 # Exported under names that macros put together.
-readonly BY_MACRO='__SC[KT]__.*'
+readonly BY_MACRO='__SC[KT]__.*|get_random_u(8|16|32|64)|param_(get|set|ops)_u?(int|long|short)'
 
 test_case "Linux 7.3" builds '.*X86-64' '7\.3\.' --series 7.3
 test_case "arm64" builds AArch64 '7\.2\.' --kernel arm64
