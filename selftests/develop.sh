@@ -18,7 +18,7 @@ documents()
 	test -s "$html/lnd/pool/struct.Pool.html"
 }
 
-# The last line of its report counts what it could give no type, as it can't without the kernel's
+# Its report counts the expressions that it could give no type, as it cannot without the kernel's
 # crates, their macros and the bindings.
 analyzes()
 {
@@ -26,7 +26,7 @@ analyzes()
 
 	rm -f "$CHECKOUT/rust-project.json"
 	"$LAB" exec make -s -C "$CHECKOUT" rust-analyzer
-	report=$(lab_exec rust-analyzer analysis-stats --only rdma::cq::Cq::poll \
+	report=$(lab_exec rust-analyzer analysis-stats --only capabilities \
 		--skip-{lowering,mir-stats,data-layout,const-eval} "$CHECKOUT/rust-project.json" 2>&1)
 	assert_match "$report" 'exprs: [1-9][0-9]+, \?\?ty: 0 '
 }

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The Debian packages and "make install", on machines that have no checkout. Without KVM, the
-# virtual machines take about a quarter of an hour to compile the module.
+# virtual machines need a core each for well over ten minutes, to compile the module.
 #
 # lab-tags: host slow
 # lab-options: --timeout 5400 --memory 4G
