@@ -95,11 +95,6 @@ impl Stock {
         self.free = self.size.min(self.free.saturating_add(1));
     }
 
-    /// An entry that was taken won't come back.
-    pub fn lose(&mut self) {
-        self.size = self.size.saturating_sub(1).max(self.free);
-    }
-
     /// How many entries the growth under way should make.
     pub fn wanted(&self) -> u32 {
         let missing = self.floor().saturating_sub(self.size);

@@ -28,7 +28,7 @@ runs_dry()
 		lst_end
 	fi
 	some_traffic
-	on_node 2 assert_eq "$(<"$LNET_DEBUGFS/closes")" "" "the connections that closed"
+	((NODE == 1)) || assert_eq "$(<"$LNET_DEBUGFS/closes")" "" "the connections that closed"
 }
 
 test_case "c sends to a dry queue" runs_dry "c rust"

@@ -51,8 +51,6 @@ fn growth_is_by_steps_up_to_the_limit_and_may_be_tried_again() {
         assert_eq!(drain(&mut stock, Class::Answer), expected);
         grow(&mut stock);
     }
-    stock.lose();
-    assert_eq!((stock.take(Class::Answer), stock.wanted()), (Take::Grow, 1));
     assert_eq!(Stock::new(4, 2, 1).limit(), 6);
 }
 
@@ -93,7 +91,7 @@ proptest! {
                     Take::Wait => prop_assert!(growing || stock.size() == stock.limit()),
                 },
                 3 | 4 if out > 0 => {
-                    if step == 3 { stock.put() } else { stock.lose() }
+                    stock.put();
                     out -= 1;
                 }
                 5 if std::mem::take(&mut growing) => grow(&mut stock),
