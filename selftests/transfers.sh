@@ -222,7 +222,7 @@ unload_with_parked_requests()
 {
 	if ((NODE == 1)); then
 		standalone_up
-		bench_fails --op put --size 70000 --count 4 --late 60000 --keep-going
+		bench_fails --op put --size 70000 --count 4 --late 60000 --keep-going --bare
 		assert_fields "$RESULT" failed=4
 		wait_for 60 all_finalized
 	else
