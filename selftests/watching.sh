@@ -133,6 +133,7 @@ timeout_changes()
 	wait_for 60 grep -q awaiting=1 "$DEBUGFS/connections"
 	o2ibctl set timeout=2
 	wait_for 40 logged "lost a connection to $PEER: a message waited 2 s for the peer's answer"
+	abandon_loads
 }
 
 test_case "the ABI entries name every file and field" with_nodes files_are_documented

@@ -32,8 +32,8 @@ on_node 2 recovers
 barrier
 if ((NODE == 1)); then
 	wait_for 60 all_finalized
-	cat "$DEBUGFS/closes"
-	assert_eq "$(counter close stale)" 4 "the stale connections"
+	# The CM closes those whose queue pair numbers come up again, before the driver can.
+	assert_eq $(($(counter close stale) + $(counter close peer_closed))) 4 "the closes"
 	assert_ge "$(messages failed)" 1000 "the messages that failed"
 	recovers
 fi
