@@ -49,7 +49,7 @@ cpu_time()
 
 waiters_sleep()
 {
-	local waiters before naps
+	local waiters before naps start=$SECONDS
 
 	((NODE == 1)) || return 0
 	load --size 8000 --concurrency 8 --late 60000
@@ -64,6 +64,8 @@ waiters_sleep()
 	assert_le $(($(cpu_time "$(pgrep --newest o2ibctl)") - before)) 20 "their ticks, of 100"
 	wait $waiters
 	assert_ge "$(pool mr growth_us)" 3000000 "the time of the growth"
+	# Eight sleeps make the first second, and each further one a second.
+	assert_le "$(pool mr trips)" $((32 * (12 + SECONDS - start))) "the sleeps"
 	assert_eq "$(pool mr longest_nap_ms)" 1000 "the longest timeout"
 
 	naps=$(awk '/o2ib_pool_sleep/ { if (!task) task = $1; if ($1 == task) printf "%s ", $NF }' \
@@ -103,15 +105,15 @@ limit_holds()
 progresses_without_memory()
 {
 	intact 100 8000 --size 8000 --concurrency 32 --late 50
-	assert_eq "$(pool tx size)" 10 "the size"
-	assert_ge "$(pool tx failed_growths)" 1 "the failed growths"
+	assert_eq "$(pool mr size)" 10 "the size"
+	assert_ge "$(pool mr failed_growths)" 1 "the failed growths"
 	# It tries once a second.
-	assert_le "$(pool tx failed_growths)" $((SECONDS - $1 + 2)) "the failed growths"
-	logged "growing the tx pool failed with (ENOMEM|Error.12)"
+	assert_le "$(pool mr failed_growths)" $((SECONDS - $1 + 2)) "the failed growths"
+	logged "growing the mr pool failed with (ENOMEM|Error.12)"
 
 	tune fail_count 0
 	intact 200 8000 --size 8000 --concurrency 32 --late 300
-	assert_ge "$(pool tx growths)" 1 "the growths"
+	assert_ge "$(pool mr growths)" 1 "the growths"
 }
 
 growth_fails()
