@@ -126,35 +126,26 @@ growth_fails()
 # The slab allocator itself refuses the buffers, to the workers alone.
 slab_fails()
 {
-	local failslab=/sys/kernel/debug/failslab
+	local failslab=/sys/kernel/debug/failslab pid
 
 	((NODE == 1)) || return 0
-	tune test_grow_delay_ms 1000
-	load --size 8000 --concurrency 64 --late 200
-	wait_for 120 pool_has tx size -ge 18
+	intact 1 8000 --size 8000
+	# New workers inherit this from kthreadd.
+	for pid in 2 $(pgrep ^kworker/u); do
+		echo 1 2>/dev/null >"/proc/$pid/make-it-fail" || true
+	done
 	echo 1 >/sys/kernel/slab/kmalloc-4k/failslab
 	echo Y >$failslab/cache-filter
+	echo Y >$failslab/task-filter
 	echo N >$failslab/ignore-gfp-wait
 	echo 0 >$failslab/verbose
 	echo -1 >$failslab/times
-	echo Y >$failslab/task-filter
 	defer eval "echo 0 >$failslab/probability"
 	echo 100 >$failslab/probability
-	wait_for 120 starve_workers
-	moves
-	echo 0 >$failslab/probability
-	stop_loads
-	assert_fields "$(</tmp/load0)" failed=0
-}
 
-starve_workers()
-{
-	local pid
-
-	for pid in $(pgrep ^kworker/u); do
-		echo 1 2>/dev/null >"/proc/$pid/make-it-fail" || true
-	done
-	pool_has tx failed_growths -ge 1
+	intact 64 8000 --size 8000 --concurrency 32 --late 200
+	assert_ge "$(pool tx failed_growths)" 1 "the failed growths"
+	assert_eq "$(pool tx size)" 10 "the size"
 }
 
 test_case "32 senders make pools grow, and idleness shrinks them" \
@@ -166,6 +157,6 @@ test_case "max_pool_mb holds senders back, and fails nothing" \
 	with_nodes ntx=8 fmr_pool_size=8 peer_credits=128 max_pool_mb=1 limit_holds
 test_case row_09_growth_fails with_nodes "${SMALL[@]}" growth_fails
 if [[ $KERNEL_FLAVOUR == debug ]]; then
-	test_case row_09_failslab with_nodes "${SMALL[@]}" slab_fails
+	test_case row_09_failslab with_nodes "${SMALL[@]}" fmr_pool_size=40 slab_fails
 fi
 run_cases
