@@ -2,8 +2,8 @@
 """What the lab needs from, and learns about, the machine that it runs on."""
 
 import os
-import re
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
