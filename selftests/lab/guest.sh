@@ -66,14 +66,13 @@ listening()
 rdma_ping()
 {
 	if ((NODE == 1)); then
-		rping -s -a 192.0.2.1 -C 3 -V &
+		rping -s -P -a 192.0.2.1 -C 3 -V &
 		wait_for 30 listening
-		barrier
-		wait $!
-	else
-		barrier
-		rping -c -a 192.0.2.1 -C 3 -V
 	fi
+	barrier
+	# siw can overlook a first message that comes while it is still accepting.
+	((NODE == 1)) || wait_for 120 timeout -s KILL 15 rping -c -a 192.0.2.1 -C 3 -V
+	barrier
 }
 
 check_topology()
