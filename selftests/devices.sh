@@ -2,10 +2,11 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Links, addresses and RDMA devices that go and come back, with no reload.
+# siw itself can hang if it is unloaded with traffic on it, so only its link is removed.
 #
 # lab-options: --spare-nic
 # lab-variant: rxe --provider rxe
-# lab-variant: siw --provider siw --env SUBSET=removed
+# lab-variant: siw --provider siw --env SUBSET=link.is.removed
 # lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 
 # shellcheck source=selftests/lib.sh
