@@ -10,6 +10,7 @@ _loads=()
 
 # load [OPTION]...
 # Starts verified transfers to the peer, which go on through failures until the case ends.
+# An answer may take $PATIENCE seconds.
 load()
 {
 	o2ibctl bench "$PEER" --json --verify --keep-going --bare --time 3600 \

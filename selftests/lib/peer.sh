@@ -41,7 +41,7 @@ try_dial()
 }
 
 # peer_start ADDRESS EVENT ARGUMENT...
-# Starts a peer in the background, and waits until it reports EVENT.
+# Starts a peer in the background, and waits up to $PATIENCE seconds until it reports EVENT.
 peer_start()
 {
 	: >"/tmp/peer-$1"
