@@ -1,31 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A peer: its connections, and the sends that wait for one.
-//!
-//! Its work item starts every attempt, so connecting doesn't depend on the sender's privileges or
-//! namespace. That item also takes the peer out of the table once nothing is left of it.
+
+mod dial;
 
 use super::{
     conn::{Claim, Conn},
     fifo::{Fifo, Node},
-    interface::Footing,
     job::Job,
     partition::Attachment,
     Host, Interface,
 };
 use crate::{
-    os::{
-        log, mem, params,
-        time::Time,
-        wait::Token,
-        work::{self, Task, WorkQueue},
-    },
+    os::{mem, params, time::Time, wait::Token, work},
     proto::{
         errno,
         handshake::{Refusal, Terms},
         health::{Cause, Failure, Stage},
         nid::Nid,
-        peer::{Record, Role},
+        peer::Record,
     },
 };
 use core::{iter, ops::Deref};
@@ -33,7 +26,7 @@ use kernel::{
     impl_has_delayed_work, new_delayed_work, new_spinlock,
     prelude::*,
     sync::{Arc, SpinLock},
-    workqueue::{DelayedWork, WorkItem},
+    workqueue::DelayedWork,
 };
 
 const BACK_OFF_MS: u64 = 1000;
@@ -399,123 +392,5 @@ impl<H: Host> Peer<H> {
             .members
             .retain(|member| member.conn.id != conn.id);
         self.wake();
-    }
-
-    /// Starts one pending attempt. Returns whether there was one that could be tried.
-    fn dial(self: &Arc<Self>, now: Time) -> bool {
-        let attachment = match &*self.interface.footing.lock() {
-            Footing::Attached(attachment) => Ok(attachment.clone()),
-            Footing::Changing => return false,
-            Footing::Absent => Err(Cause::DeviceGone),
-        };
-        let local = self.interface.local();
-        let mut state = self.state.lock();
-        let Some(offer) = (now >= state.not_before)
-            .then(|| state.record.start(&local))
-            .flatten()
-        else {
-            return false;
-        };
-        drop(state);
-
-        if let Err(cause) = attachment.and_then(|attachment| self.attempt(&attachment, offer)) {
-            let mut state = self.state.lock();
-
-            state.record.failed(Role::Active);
-            let doomed = state.give_up_if_idle(self.nid);
-            drop(state);
-
-            log::problem!("cannot connect to {}: {cause}", self.nid);
-            self.interface.history.closed(self.nid, cause);
-            self.conclude(doomed, cause, None);
-        }
-        true
-    }
-
-    fn attempt(self: &Arc<Self>, attachment: &Attachment<H>, offer: Terms) -> Result<(), Cause> {
-        if let Some(limit) = self.interface.limit_reached() {
-            return Err(Cause::Limit(limit));
-        }
-
-        let conn = Conn::new(self, attachment, Role::Active, offer)
-            .map_err(|error| Cause::Local("creating a connection", error.to_errno()))?;
-        let mut state = self.state.lock();
-
-        state.make_room(attachment)?;
-        state.enrol(&conn);
-        drop(state);
-        conn.begin(None);
-        Ok(())
-    }
-
-    /// Fails the sends that have waited too long. Returns when the next one will have.
-    fn expire(&self, now: Time) -> Option<Time> {
-        let allowed = self.interface.deadlines().connection;
-        let mut state = self.state.lock();
-        let mut expired = Fifo::default();
-
-        while state
-            .waiting
-            .front()
-            .is_some_and(|job| now >= job.since.after(allowed))
-        {
-            state
-                .waiting
-                .pop()
-                .into_iter()
-                .for_each(|job| expired.push(job));
-        }
-        if state.waiting.is_empty() && (!expired.is_empty() || state.record.backs_off()) {
-            state.record.cancel();
-            state.give_up_if_idle(self.nid);
-        }
-        let next = state.waiting.front().map(|job| job.since.after(allowed));
-        drop(state);
-
-        if !expired.is_empty() {
-            let cause = Cause::Timeout(Stage::Connecting, (allowed / 1000) as u32);
-
-            log::problem!("cannot reach {}: {cause}", self.nid);
-            self.fail(expired, cause);
-        }
-        next
-    }
-}
-
-impl<H: Host> WorkItem for Peer<H> {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let now = Time::now();
-        let expiry = this.expire(now);
-
-        while this.dial(now) {}
-
-        let state = this.state.lock();
-        let retry =
-            (state.record.has_pending() && state.not_before > now).then_some(state.not_before);
-        drop(state);
-        if let Some(next) = [expiry, retry].into_iter().flatten().min() {
-            work::arm(&this, next);
-        }
-
-        let mut token = None;
-        this.interface.peers.reap(&this, || {
-            let mut state = this.state.lock();
-            let unused = state.pins == 0 && state.members.is_empty() && state.record.is_idle();
-
-            token = state.token.take_if(|_| unused);
-            unused
-        });
-        if token.is_some() {
-            // Run down the timer, whose reference would keep the driver from unloading.
-            this.wake();
-        }
-    }
-}
-
-impl<H: Host> Task for Peer<H> {
-    fn queue(&self) -> &WorkQueue {
-        &self.interface.port.services.conns
     }
 }

@@ -2,10 +2,11 @@
 
 //! A lane: a completion queue that some connections share, the work item that polls it, and on
 //! InfiniBand and RoCE the receive queue that they share.
-//!
-//! This is the one path of all completions. A work item never runs twice at once and runs again if
-//! woken meanwhile, so the queue has one consumer and no wake-up is lost.
 
+mod buffers;
+mod poller;
+
+use self::poller::Poller;
 use super::{
     conn::Conn,
     driver::Services,
@@ -15,22 +16,15 @@ use super::{
     Host,
 };
 use crate::{
-    os::{
-        log,
-        mem::{self, NoIo},
-        work::{self, Task, WorkQueue},
-    },
-    rdma::{Batch, Completion, Cq, CqHandler, Srq, SrqHandler},
+    os::{mem, work},
+    rdma::{Cq, Srq},
 };
 use kernel::{
     impl_has_work, new_mutex, new_spinlock, new_work,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{
-        atomic::{Atomic, Full, Relaxed},
-        Arc, Mutex, SpinLock,
-    },
-    workqueue::{Work, WorkItem},
+    sync::{atomic::Atomic, Arc, Mutex, SpinLock},
+    workqueue::Work,
 };
 
 /// The entries of a completion queue. A lane that is made because others are full gets more, so
@@ -39,8 +33,6 @@ const CQ_ENTRIES: u32 = 8191;
 const OVERFLOW_CQ_ENTRIES: u32 = 32767;
 /// The completions of one poll, and so of one doorbell per connection.
 const BATCH: usize = 64;
-/// How many polls the work item makes before it lets others have the CPU.
-const BUDGET: usize = 4;
 /// The fewest and the most buffers that a shared receive queue is filled to.
 const SRQ_FLOOR: u32 = 64;
 const SRQ_DEPTH: u32 = 1023;
@@ -103,16 +95,6 @@ struct Roster<H: Host> {
 }
 
 impl<H: Host> Unpin for Roster<H> {}
-
-/// What only the work item uses.
-struct Poller<H: Host> {
-    queues: Queues<H>,
-    batch: Batch,
-    /// The connections whose turn is held for this batch, by the key of their queue pairs.
-    touched: KVec<(usize, Arc<Conn<H>>)>,
-}
-
-impl<H: Host> Unpin for Poller<H> {}
 
 #[pin_data]
 pub(super) struct Lane<H: Host> {
@@ -252,11 +234,7 @@ impl<H: Host> Lane<H> {
                 .transpose()?,
             site: site.clone(),
         };
-        let poller = Poller {
-            queues: queues.clone(),
-            batch: Batch::new(BATCH)?,
-            touched: mem::allocate(|| KVec::with_capacity(BATCH, GFP_KERNEL))?,
-        };
+        let poller = Poller::new(queues.clone())?;
 
         lane.refill(&queues)?;
         lane.watch_level(&queues);
@@ -339,193 +317,5 @@ impl<H: Host> Lane<H> {
             self.stop();
         }
         conns > 0 || busy
-    }
-
-    /// A buffer that no queue has. May sleep.
-    pub(super) fn spare(&self) -> Result<Boxed<Rx<H>>> {
-        let mut roster = self.roster.lock();
-
-        if let Some(rx) = roster.spares.pop() {
-            return Ok(rx);
-        }
-        let site = roster.queues.as_ref().ok_or(ENODEV)?.site.clone();
-        drop(roster);
-        Rx::new(&site)
-    }
-
-    fn recycle(&self, rx: Boxed<Rx<H>>) {
-        let mut roster = self.roster.lock();
-
-        // What the host held for long has been replaced, and would only pile up here.
-        if roster.queues.is_some() && roster.spares.len() < BATCH {
-            roster.spares.push_front(rx);
-        }
-    }
-
-    /// Fills the shared receive queue to its level. Buffers that the host holds are replaced, so
-    /// that no peer can starve the others.
-    fn refill(&self, queues: &Queues<H>) -> Result {
-        let Some(srq) = &queues.srq else {
-            return Ok(());
-        };
-        let posted = srq.count();
-        let mut roster = self.roster.lock();
-        let missing = (roster.summary.srq_level as usize).saturating_sub(posted);
-        let mut buffers = Fifo::default();
-
-        roster
-            .spares
-            .by_ref()
-            .take(missing)
-            .for_each(|rx| buffers.push(rx));
-        drop(roster);
-
-        let made = (buffers.len()..missing)
-            .try_for_each(|_| Rx::new(&queues.site).map(|rx| buffers.push(rx)));
-        srq.post(buffers).and(made)
-    }
-
-    /// Asks for notice when the shared receive queue runs low, unless it can't be raised anyway.
-    fn watch_level(&self, queues: &Queues<H>) {
-        let level = self.summary().srq_level;
-
-        if let Some(srq) = queues.srq.as_ref().filter(|_| level < self.srq_depth) {
-            // Without the notice it stays at this level, and RNR retries cover the bursts.
-            let _ = srq.arm(level / 4);
-        }
-    }
-
-    fn replenish(&self, queues: &Queues<H>) -> Result {
-        let low = self.low.load(Relaxed) && self.low.xchg(false, Full);
-
-        if low {
-            let summary = &mut self.roster.lock().summary;
-
-            summary.srq_level = (summary.srq_level * 2).min(self.srq_depth);
-            summary.srq_low += 1;
-        }
-        let result = self.refill(queues);
-        if low {
-            self.watch_level(queues);
-        }
-        result
-    }
-
-    /// Finds the connection of `completion`, and holds its turn until the end of the batch.
-    fn touch<'a>(
-        &self,
-        touched: &'a mut KVec<(usize, Arc<Conn<H>>)>,
-        completion: &Completion<'_>,
-    ) -> Option<&'a Arc<Conn<H>>> {
-        let key = completion.queue_pair();
-
-        if let Some(index) = touched.iter().rposition(|(known, _)| *known == key) {
-            return touched.get(index).map(|(_, conn)| conn);
-        }
-
-        let conn = self.roster.lock().members.get(&key)?.clone();
-        // There is room: a batch has no more connections than completions.
-        touched.push_within_capacity((key, conn)).ok()?;
-        touched
-            .last()
-            .map(|(_, conn)| conn)
-            .inspect(|conn| conn.hold_turn())
-    }
-
-    /// Handles one batch of completions. Returns whether the queue was emptied.
-    fn poll(
-        &self,
-        Poller {
-            queues,
-            batch,
-            touched,
-        }: &mut Poller<H>,
-        woken: bool,
-    ) -> bool {
-        let draining = self.roster.lock().draining;
-        let completions = queues.cq.poll(batch);
-        let count = completions.len();
-
-        for completion in completions {
-            let conn = self.touch(touched, &completion);
-
-            match (
-                queues.srq.as_ref().filter(|_| completion.is_receive()),
-                conn,
-            ) {
-                (Some(srq), conn) => {
-                    let status = completion.status();
-                    match (srq.complete(completion), conn) {
-                        (Some(rx), Some(conn)) => conn.receive(rx, status),
-                        (Some(rx), None) => self.recycle(rx),
-                        (None, _) => {}
-                    }
-                }
-                (None, Some(conn)) => conn.complete(completion),
-                (None, None) => {}
-            }
-        }
-
-        // The buffers go back before the credits that promise them.
-        let refilled = self.replenish(queues);
-        if let Err(error) = refilled {
-            log::problem!("refilling a shared receive queue failed with {error:?}");
-        }
-        touched
-            .drain_all()
-            .for_each(|(_, conn)| conn.release_turn());
-
-        let mut roster = self.roster.lock();
-        roster.starved = refilled.is_err();
-        roster.summary.wakeups += u64::from(woken);
-        roster.summary.polls += 1;
-        roster.summary.completions += count as u64;
-        if count < BATCH {
-            roster.emptied = roster.summary.polls;
-            roster.draining -= draining;
-            roster.summary.taken -= draining;
-        }
-        count < BATCH
-    }
-}
-
-impl<H: Host> WorkItem for Lane<H> {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        // The host allocates in its upcalls, and I/O would need these very completions.
-        let _scope = NoIo::enter();
-        let mut poller = this.poller.lock();
-        let Some(poller) = &mut *poller else { return };
-
-        for round in 0..BUDGET {
-            if this.poll(poller, round == 0) && !poller.queues.cq.arm() {
-                return;
-            }
-        }
-        work::wake(&this);
-    }
-}
-
-impl<H: Host> Task for Lane<H> {
-    fn queue(&self) -> &WorkQueue {
-        &self.services.pollers
-    }
-
-    fn cpu(&self) -> Option<u32> {
-        self.cpu
-    }
-}
-
-impl<H: Host> CqHandler for Lane<H> {
-    fn completions_ready(this: &Arc<Self>) {
-        work::wake(this);
-    }
-}
-
-impl<H: Host> SrqHandler for Lane<H> {
-    fn running_low(this: &Arc<Self>) {
-        this.low.store(true, Relaxed);
-        work::wake(this);
     }
 }
