@@ -1,17 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """Having the lab carry trials out."""
 
-import os
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from functools import partial
 
 from lablib.cache import SCRIPTS
+from lablib.child import spawn
 from lablib.errors import say
 from lablib.progress import duration
-from lablib.vm import die_with
 
 from .cases import rate
 from .plan import Boot
@@ -40,13 +38,10 @@ class Runner:
         command += [*boot.options, *self._options, str(GUEST_SCRIPT), str(self._seconds)]
         command += [trial.step(self._parameters) for trial in boot.trials]
         readings, step = Readings(), 0
-        with subprocess.Popen(
+        with spawn(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
         ) as lab:
             for line in lab.stdout or ():
                 if not readings.feed(line):

@@ -1,16 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """One command whose results count."""
 
-import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 from lablib.cache import CHECKOUT, SCRIPTS
-from lablib.vm import die_with
+from lablib.child import spawn
 
 from .ktap import Reader, Tally
 
@@ -34,15 +32,12 @@ class Check:
     def run(self) -> Tally:
         """Run the command, printing its output as a nested part of the KTAP stream."""
         reader = self.reader()
-        with subprocess.Popen(
+        with spawn(
             self.command,
             cwd=CHECKOUT,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
         ) as process:
             for line in process.stdout or ():
                 print(" ", reader.feed(line.rstrip("\n")), flush=True)
@@ -58,12 +53,11 @@ def debug_kernel_meanwhile(checks: list[Check]) -> Iterator[None]:
     if not any(check.needs_debug_kernel for check in checks[1:]):
         yield
         return
-    with subprocess.Popen(
+    with spawn(
         ["nice", "-n", "19", LAB, "setup", "--kernel", "debug"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
     ) as process:
         try:
             yield

@@ -1,15 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """The terminal of `lab shell`: one tmux pane for each node."""
 
-import os
 import shlex
 import subprocess
-from functools import partial
 
+from .child import spawn
 from .qemu import terminal_socket
 from .root import in_root
 from .stage import Stage
-from .vm import die_with
 
 
 def _pane(stage: Stage, number: int) -> str:
@@ -21,7 +19,7 @@ def _pane(stage: Stage, number: int) -> str:
     )
 
 
-def open_panes(stage: Stage, nodes: int) -> subprocess.Popen[bytes]:
+def open_panes(stage: Stage, nodes: int) -> subprocess.Popen[str]:
     """Start tmux. Its server ends with the machines, when the last pane loses its socket."""
     command = ["tmux", "-f", "/dev/null", "new-session", "-s", "lab", _pane(stage, 1)]
     for number in range(2, nodes + 1):
@@ -29,7 +27,6 @@ def open_panes(stage: Stage, nodes: int) -> subprocess.Popen[bytes]:
     hint = "Ctrl-b o: next node   Ctrl-b d: end the lab"
     command += [";", "select-pane", "-t", "0", ";", "set", "mouse", "on"]
     command += [";", "set", "status-right-length", "60", ";", "set", "status-right", hint]
-    return subprocess.Popen(
+    return spawn(
         in_root(command, cwd=stage.files, host_tmp=False),
-        preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
     )

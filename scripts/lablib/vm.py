@@ -1,32 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 """One QEMU process, which cannot outlive the lab."""
 
-import ctypes
 import json
-import os
-import signal
 import socket
 import subprocess
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 from . import qemu
+from .child import spawn
 from .errors import LabError
 from .network import Nic
 from .root import in_root
 from .spec import RunSpec
 from .stage import Stage
 
-_PR_SET_PDEATHSIG = 1
 _MONITOR_SECONDS = 60
-
-
-def die_with(parent: int) -> None:
-    """In a new child: be killed when `parent` ends, however it ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 class Vm:
@@ -55,14 +44,13 @@ class Vm:
 
             fds = qemu.Descriptors(console, port, monitor, capture)
             command = qemu.command(spec, stage, number, nics, fds)
-            self._process = subprocess.Popen(
+            self._process = spawn(
                 in_root(command, binds=stage.binds(), cwd=stage.files, host_tmp=False),
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
                 pass_fds=passed,
                 process_group=0,
-                preexec_fn=partial(die_with, os.getpid()),  # noqa: PLW1509 (there are no threads)
             )
         monitor_socket.settimeout(_MONITOR_SECONDS)
         self._monitor = monitor_socket.makefile("rw")
