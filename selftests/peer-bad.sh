@@ -49,9 +49,15 @@ closes()
 
 	for pair; do
 		dmesg --clear
-		dial ping "bad:${pair%%=*}"
+		dial "${FIRST:-ping}" "bad:${pair%%=*}"
 		wait_for 60 logged "connection to $LOWER@o2ib: .*${pair#*=}"
 	done
+}
+
+# closes_bundles KIND=WORDS...
+closes_bundles()
+{
+	FIRST=extend closes "$@"
 }
 
 long_get_done()
@@ -136,6 +142,8 @@ test_case row_03_bad_cookies beside_traffic closes put-ack-cookie="cookie of a P
 test_case row_03_bad_directions beside_traffic closes \
 	put-req-with-get="PUT_REQ can't carry LNet's type 2" \
 	get-req-with-put="GET_REQ can't carry LNet's type 1"
+test_case row_03_bad_bundles beside_traffic closes_bundles runt-rider="only 47 bytes" \
+	large-rider="nob 49" stray-rider=srcstamp bundled-overdraft="more requests than its credits"
 test_case row_03_bad_key beside_traffic dial bad:key
 test_case row_03_get_done_above_the_sink long_get_done
 test_case row_03_bad_requests beside_traffic refuses magic:fatal:magic version:fatal:version \

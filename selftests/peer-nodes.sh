@@ -95,6 +95,15 @@ checksums()
 	assert_fields "$OUTPUT" "checksummed=$(field "$OUTPUT" messages)"
 }
 
+# bundles [OPTION]...
+# The driver answers all of a bundle's PUTs at once, so its ACKs share a send too.
+bundles()
+{
+	driver_up peer_credits=32
+	dial --depth 32 "$@" extend bundle:32:8 ping bundle:2:1928 "${STEPS[@]}"
+	assert_ge "$(field "$OUTPUT" bundled)" 31 "the messages that the driver bundled"
+}
+
 keepalives()
 {
 	driver_up keepalive=1
@@ -143,6 +152,8 @@ test_case row_16_depth_255_meets_8_and_256_fragments negotiates 255 8 256
 test_case row_16_depth_42_meets_33_and_258_fragments negotiates 42 33 258
 test_case row_16_depth_255_meets_255 negotiates 255 255 257
 test_case "checksums of either form are taken, and sent on request" checksums
+test_case "bundles are taken apart, and made, as the protocol says" bundles
+test_case "so they are in the other byte order, with checksums" bundles --big-endian --checksum signed
 test_case "keepalives are sent unless turned off" keepalives
 test_case "sends wait for withheld credits" withheld_credits_come_late
 test_case "sends wait for withheld credits in version 1" withheld_credits_come_late --v1

@@ -54,6 +54,14 @@ pub enum Bad {
     PutReqWithGet,
     /// Asks to read what a PUT may only write.
     GetReqWithPut,
+    /// A bundle that ends in less than a header.
+    RuntRider,
+    /// A bundle whose last message claims more than there is.
+    LargeRider,
+    /// A bundle whose last message is of another connection.
+    StrayRider,
+    /// A bundle of more requests than there are credits.
+    BundledOverdraft,
 }
 
 /// Offers a verified PUT to `target`, and returns the PUT_ACK.
@@ -76,7 +84,15 @@ impl Bad {
     /// Sends it, and waits for the other node to close the connection.
     pub fn send(self, session: &mut Session) -> Result<()> {
         let packet = self.build(session)?.sealed(None);
+        let after_noop = |rider: &[u8]| session.header(NOOP).sealed(None).with_bytes(48, rider);
         let packet = match self {
+            Self::RuntRider => after_noop(&packet.bytes[..47]),
+            Self::LargeRider => after_noop(&packet.with(NOB, 49).bytes),
+            Self::StrayRider => after_noop(&packet.bytes),
+            Self::BundledOverdraft => {
+                let copies = packet.bytes.repeat(session.terms.depth as usize + 1);
+                packet.with_bytes(0, &copies)
+            }
             Self::SmallNob => packet.with(NOB, 47),
             Self::LargeNob => packet.with(NOB, 49),
             Self::Cksum => packet.with(CKSUM, 2),
@@ -109,6 +125,7 @@ impl Bad {
 
         Ok(match self {
             Self::Runt | Self::SmallNob | Self::LargeNob | Self::Cksum => noop,
+            Self::RuntRider | Self::LargeRider => noop,
             Self::Oversize => noop.with_bytes(4096, &[0]),
             Self::Magic => changed(MAGIC),
             Self::Version => changed(VERSION),
@@ -116,12 +133,14 @@ impl Bad {
             Self::Connreq => session.us.greeting(CONNREQ, &session.terms),
             Self::Connack => session.us.greeting(CONNACK, &session.terms),
             Self::Credits => noop.with(CREDITS, 255),
-            Self::Overdraft => immediate(put.with(lnet::MATCH_BITS, Target::LATE)),
+            Self::Overdraft | Self::BundledOverdraft => {
+                immediate(put.with(lnet::MATCH_BITS, Target::LATE))
+            }
             Self::ShortBody => noop.with(TYPE, PUT_REQ),
             Self::AnySrcnid => noop.with(SRCNID, u64::MAX),
             Self::Srcnid => changed(SRCNID),
             Self::Dstnid => changed(DSTNID),
-            Self::Srcstamp => changed(SRCSTAMP),
+            Self::Srcstamp | Self::StrayRider => changed(SRCSTAMP),
             Self::Dststamp => changed(DSTSTAMP),
             Self::NoFrags => get(&[]),
             Self::ManyFrags => get(&[(0, SIZE); 258]),

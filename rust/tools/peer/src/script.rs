@@ -8,7 +8,7 @@ use crate::{
     lnet::{self, Target},
     node::Node,
     session::Session,
-    wire::{Field, Packet, NOOP, TYPE},
+    wire::{Field, Packet, IMMEDIATE, NOOP, TYPE},
 };
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use clap::ValueEnum;
@@ -25,6 +25,8 @@ Steps:
   get:...                 Likewise a GET
   routed-get:...          Likewise a GET that is an IMMEDIATE whatever its size
   flood:COUNT             Send empty PUTs as fast as credits allow, and wait for an ACK of the last
+  extend                  Agree on bundles
+  bundle:COUNT:SIZE       So many verified PUTs in one send
   noops:COUNT             Serve requests until so many more NOOPs have come
   serve[:SECONDS]         Serve pings, PUTs and GETs until the other node closes, or for so long
   withhold, relent        Stop returning credits, and start again
@@ -44,6 +46,8 @@ pub enum Step {
     Put(Target),
     Get(Target, bool),
     Flood(u32),
+    Extend,
+    Bundle(u32, u32),
     Noops(u32),
     Serve(u32),
     Withhold(bool),
@@ -83,6 +87,8 @@ impl FromStr for Step {
             ("put", 1..=3) => Self::Put(target(&numbers)?),
             ("get" | "routed-get", 1..=3) => Self::Get(target(&numbers)?, verb != "get"),
             ("flood", 1) => Self::Flood(numbers[0]),
+            ("extend", 0) => Self::Extend,
+            ("bundle", 2) => Self::Bundle(numbers[0], numbers[1]),
             ("noops", 1) => Self::Noops(numbers[0]),
             ("serve", 0..=1) => Self::Serve(numbers.first().copied().unwrap_or(u32::MAX)),
             ("withhold" | "relent", 0) => Self::Withhold(verb == "withhold"),
@@ -112,6 +118,24 @@ fn flood(node: &mut Node, count: u32) -> Result<()> {
     node.put(&target)
 }
 
+fn bundle(node: &mut Node, count: u32, size: usize) -> Result<()> {
+    let session = &mut node.session;
+    let targets = || (0..count).map(|seed| Target::verified(seed.into(), 0, size, 0));
+    let request = |target: Target| {
+        let packet = session
+            .header(IMMEDIATE)
+            .with_bytes(120, &target.pattern(size));
+        packet.with_lnet(&target.put(session.nids(), [1, 1]))
+    };
+
+    ensure!(
+        count as usize * (120 + size) <= 4096,
+        "they don't fit one send"
+    );
+    session.send_bundle(targets().map(request).collect())?;
+    targets().try_for_each(|target| node.acknowledged(&target))
+}
+
 fn noops(node: &mut Node, mut count: u32) -> Result<()> {
     let deadline = node.session.us.deadline();
 
@@ -136,6 +160,8 @@ impl Step {
                 );
             }
             Self::Flood(count) => flood(node, count)?,
+            Self::Extend => node.session.agree_on_bundles()?,
+            Self::Bundle(count, size) => bundle(node, count, size as usize)?,
             Self::Noops(count) => noops(node, count)?,
             Self::Serve(seconds) => {
                 node.serve(Instant::now() + Duration::from_secs(seconds.into()))?
@@ -165,6 +191,7 @@ pub fn run(session: Session, steps: &[Step]) -> Result<()> {
         "messages": session.seen.messages,
         "noops": session.seen.noops,
         "checksummed": session.seen.checksummed,
+        "bundled": session.seen.bundled,
     });
     session.us.report("done", fields);
     Ok(())

@@ -16,6 +16,8 @@ pub struct Seen {
     pub messages: u64,
     pub noops: u64,
     pub checksummed: u64,
+    /// Messages that followed another in the same send.
+    pub bundled: u64,
 }
 
 pub struct Session {
@@ -32,6 +34,10 @@ pub struct Session {
     owed: u64,
     /// Requests that await a credit.
     queue: VecDeque<Packet>,
+    /// Whether the other node has agreed to bundles.
+    bundles: bool,
+    /// What is left of the last bundle that arrived.
+    riders: Vec<u8>,
 }
 
 fn is_request(kind: u64) -> bool {
@@ -52,6 +58,8 @@ impl Session {
             theirs: terms.depth,
             owed: 0,
             queue: VecDeque::new(),
+            bundles: false,
+            riders: Vec::new(),
         }
     }
 
@@ -83,14 +91,46 @@ impl Session {
         }
     }
 
-    fn transmit(&mut self, packet: Packet) -> Result<()> {
+    /// Gives `packet` its credits, and returns its bytes.
+    fn seal(&mut self, packet: Packet) -> Vec<u8> {
         let returned = if self.withholding { 0 } else { self.owed };
 
         self.credits -= self.cost(packet.get(TYPE));
         self.owed -= returned;
         self.theirs += returned;
-        let packet = packet.with(CREDITS, returned).sealed(self.us.checksum);
-        self.link.send(&packet.bytes).context("a send failed")
+        packet
+            .with(CREDITS, returned)
+            .sealed(self.us.checksum)
+            .bytes
+    }
+
+    fn transmit(&mut self, packet: Packet) -> Result<()> {
+        let bytes = self.seal(packet);
+
+        self.link.send(&bytes).context("a send failed")
+    }
+
+    /// Offers bundles, and waits until the other node has too.
+    pub fn agree_on_bundles(&mut self) -> Result<()> {
+        self.send(self.header(NOOP).with_all(NOTICE, [NOTICE_MAGIC, BUNDLES]))?;
+        while !self.bundles {
+            let notice = self.expect(NOOP)?;
+            let [magic, flags] = NOTICE.map(|field| notice.get(field));
+
+            self.bundles = magic == NOTICE_MAGIC && flags & BUNDLES != 0;
+        }
+        Ok(())
+    }
+
+    /// Sends `requests` in one send.
+    pub fn send_bundle(&mut self, requests: Vec<Packet>) -> Result<()> {
+        ensure!(
+            requests.len() as u64 <= self.credits,
+            "too few credits for the bundle"
+        );
+        let bytes: Vec<u8> = requests.into_iter().flat_map(|it| self.seal(it)).collect();
+
+        self.link.send(&bytes).context("a send failed")
     }
 
     /// Sends `packet` now, or queues it for a credit.
@@ -123,7 +163,7 @@ impl Session {
     }
 
     fn check(&mut self, bytes: Vec<u8>) -> Result<Packet> {
-        let packet = Packet::parse(bytes)?;
+        let packet = Packet::parse(bytes.clone())?;
         let (kind, terms) = (packet.get(TYPE), self.terms);
         let fields = [VERSION, SRCNID, SRCSTAMP, DSTNID, DSTSTAMP].map(|field| packet.get(field));
         let [nid, stamp] = terms.peer;
@@ -133,6 +173,13 @@ impl Session {
             let count = packet.descriptor().frags.len() as u64;
             ensure!((1..=terms.frags).contains(&count), "{count} fragments");
         }
+
+        self.riders = bytes[packet.bytes.len()..].to_vec();
+        ensure!(
+            self.bundles || self.riders.is_empty(),
+            "a bundle that was not agreed"
+        );
+        self.seen.bundled += u64::from(!self.riders.is_empty());
 
         self.credits += packet.get(CREDITS);
         ensure!(self.credits <= terms.depth, "too many credits returned");
@@ -153,7 +200,12 @@ impl Session {
     /// The next message, or `None` at `deadline` or once the connection has closed.
     pub fn receive(&mut self, deadline: Instant) -> Result<Option<Packet>> {
         self.closed |= self.flush().is_err();
-        match self.link.receive(deadline)? {
+        let arrival = match self.riders.is_empty() {
+            true => self.link.receive(deadline)?,
+            false => Arrival::Message(std::mem::take(&mut self.riders)),
+        };
+
+        match arrival {
             Arrival::Message(bytes) => {
                 return self
                     .check(bytes)

@@ -9,6 +9,8 @@ use clap::ValueEnum;
 pub const V1: u64 = 0x11;
 pub const V2: u64 = 0x12;
 pub const MAX_IMMEDIATE: usize = 3976;
+pub const NOTICE_MAGIC: u64 = 0x6f32_7273;
+pub const BUNDLES: u64 = 1 << 5;
 const MAGIC_VALUE: u64 = 0x0be9_1b91;
 
 /// An integer's offset and size.
@@ -35,6 +37,8 @@ pub const COOKIE: Field = Field(48, 8);
 pub const SINK_COOKIE: Field = Field(56, 8);
 /// In a NAK or DONE.
 pub const STATUS: Field = Field(56, 4);
+/// In a NOOP: the magic and the flags of a notice.
+pub const NOTICE: [Field; 2] = [Field(48, 4), Field(52, 4)];
 /// In a reject.
 pub const WHY: Field = Field(6, 1);
 pub const INCARNATION: Field = Field(8, 8);
