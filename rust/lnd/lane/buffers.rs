@@ -19,6 +19,9 @@ use kernel::{
     },
 };
 
+/// How many buffers must be missing from a shared receive queue to be worth a doorbell.
+const REFILL_STEP: usize = 8;
+
 impl<H: Host> Lane<H> {
     /// A buffer that no queue has. May sleep.
     pub(in super::super) fn spare(&self) -> Result<Boxed<Rx<H>>> {
@@ -49,9 +52,14 @@ impl<H: Host> Lane<H> {
         };
         let posted = srq.count();
         let mut roster = self.roster.lock();
-        let missing = (roster.summary.srq_level as usize).saturating_sub(posted);
-        let mut buffers = Fifo::default();
+        let level = roster.summary.srq_level as usize;
+        let missing = level.saturating_sub(posted);
 
+        if missing < REFILL_STEP.min(level / 4) {
+            return Ok(());
+        }
+
+        let mut buffers = Fifo::default();
         roster
             .spares
             .by_ref()
