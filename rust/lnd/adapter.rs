@@ -66,6 +66,12 @@ impl Adapter {
         !self.is_iwarp && self.can.srq_depth > 0 && params::use_srq() != 0
     }
 
+    /// Whether its completions come from an unbound work item, as soft-RoCE's do, and not from an
+    /// interrupt. An unbound poller can then follow in the same thread, with no task switch.
+    pub(super) fn completes_in_workers(&self) -> bool {
+        !self.is_iwarp && self.device().dma_device().is_null()
+    }
+
     fn spare_receives(&self) -> u32 {
         u32::from(self.is_iwarp) * IWARP_SPARE_RECEIVES
     }

@@ -28,6 +28,7 @@ pub(super) struct Shared {
     pub(super) conns: WorkQueue,
     pub(super) pools: WorkQueue,
     pub(super) pollers: WorkQueue,
+    pub(super) unbound_pollers: WorkQueue,
     pub(super) client: Client,
 }
 
@@ -85,6 +86,7 @@ impl<H: Host> Driver<H> {
             conns: WorkQueue::unbound(c"o2ib_conn")?,
             pools: WorkQueue::unbound(c"o2ib_pool")?,
             pollers: WorkQueue::per_cpu(c"o2ib_poll")?,
+            unbound_pollers: WorkQueue::unbound(c"o2ib_poll_unbound")?,
             client: Client::new(c"ko2iblnd")?,
         })?;
         let registry = mem::arc(pin_init!(Registry { ports <- new_mutex!(KVec::new()) }))?;

@@ -100,6 +100,8 @@ impl<H: Host> Unpin for Roster<H> {}
 pub(super) struct Lane<H: Host> {
     services: Services,
     pub(super) cpu: Option<u32>,
+    /// Whether its poller may run near that CPU, instead of on it.
+    is_unbound: bool,
     srq_depth: u32,
     low: Atomic<bool>,
     #[pin]
@@ -211,6 +213,7 @@ impl<H: Host> Lane<H> {
         let lane = mem::arc(pin_init!(Self {
             services: services.clone(),
             cpu,
+            is_unbound: adapter.completes_in_workers(),
             srq_depth,
             low: Atomic::new(false),
             poller <- new_mutex!(None),

@@ -141,7 +141,10 @@ impl<H: Host> WorkItem for Lane<H> {
 
 impl<H: Host> Task for Lane<H> {
     fn queue(&self) -> &WorkQueue {
-        &self.services.pollers
+        match self.is_unbound {
+            true => &self.services.unbound_pollers,
+            false => &self.services.pollers,
+        }
     }
 
     fn cpu(&self) -> Option<u32> {
