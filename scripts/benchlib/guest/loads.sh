@@ -40,16 +40,23 @@ _lnet_bytes()
 	REPLY=$((fields[7] + fields[8]))
 }
 
+# lnet_selftest counts no error for an RPC that times out once its batch is being stopped.
+_last_timeout()
+{
+	dmesg | sed -n '/Client RPC expired/h; ${x;p}'
+}
+
 # load_lst ping|read|write SIZE CONCURRENCY
 # The meter sees only a stretch in the middle, when nothing else runs on either node.
 # It is twice as long for large transfers, of which there are few.
 load_lst()
 {
-	local load="brw $1 size=$2" before moved start micros
+	local load="brw $1 size=$2" before moved start micros timeout
 
 	[[ $1 != ping ]] || load=ping
 	meter_prepare
 	if is_client; then
+		timeout=$(_last_timeout)
 		lst_begin "$(nid 1)" "$(nid 2)"
 		lst_start -1 "$3" "$load"
 		pause 0.5
@@ -70,6 +77,7 @@ load_lst()
 	if is_client; then
 		lst_stop
 		lst_check
+		[[ $(_last_timeout) == "$timeout" ]] || die "an RPC was lost: $(_last_timeout)"
 		lst_end
 	fi
 	barrier
