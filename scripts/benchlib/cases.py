@@ -66,8 +66,9 @@ def _own_memory(sample: Sample) -> float:
     return _memory(sample) - sample[SERVER]["queues_kib"] / sample[CLIENT]["connections"]
 
 
-def _server_cost(sample: Sample) -> float:
-    return sample[SERVER]["busy_us"] / sample[SERVER]["operations"]
+def _server_cost_ratio(key: str, few: Sample, many: Sample) -> float:
+    before, after = (s[SERVER][key] / s[SERVER]["operations"] for s in (few, many))
+    return after / before
 
 
 _MESSAGES = Metric("message rate", "msg/s", rate, more_is_better=True)
@@ -123,13 +124,18 @@ def _scale(connections: int) -> Iterator[Case]:
     memory = Metric(f"kernel memory per connection, at {connections}", "KiB", _memory)
     own = Metric(f"{memory.name}, without the provider's queues", "KiB", _own_memory)
     storm = Metric(f"time for {connections} connections", "s", lambda s: s[CLIENT]["storm_seconds"])
-    cost = Metric(f"CPU per RPC {span}", "ratio", lambda a, b: _server_cost(b) / _server_cost(a))
+    cost = Metric(f"CPU per RPC {span}", "ratio", partial(_server_cost_ratio, "busy_us"))
+    count = Metric(
+        f"instructions per RPC {span}", "ratio", partial(_server_cost_ratio, "instructions")
+    )
+    counted = tuple(replace(trial, meter="instructions") for trial in (few, many))
     growth = Metric(f"memory per connection {span}", "ratio", lambda a, b: _memory(b) / _memory(a))
 
     yield replace(_against_c("memory-per-conn", memory, (many,), 16), target=20)
     yield _against_c("memory-per-conn-own", own, (many,), 16)
     yield replace(_against_c("connect-storm", storm, (many,), 16), target=2)
     yield _against_c("flat-cost", cost, (few, many), 32)
+    yield _against_c("flat-instructions", count, counted, 32)
     yield _against_c("flat-memory", growth, (few, many), 16)
 
 

@@ -42,16 +42,22 @@ def interleave(trials: Iterable[Trial], rounds: int) -> list[Trial]:
 
 
 def boots(cases: list[Case], rounds: int) -> list[Boot]:
-    """Return the runs that measure `cases`. Counts get a third of the rounds, crowds half."""
+    """Return the runs that measure `cases`.
+
+    Counts get a third of the rounds, crowds half, and serial loads three times as many.
+    """
     trials = list(dict.fromkeys(t for case in cases for t in (*case.ours, *case.baseline)))
 
-    def metered(meter: str, turns: int) -> list[Trial]:
-        return interleave((t for t in trials if t.meter == meter and not t.connections), turns)
+    def metered(meter: str, *, crowds: bool = False) -> list[Trial]:
+        return [t for t in trials if t.meter == meter and bool(t.connections) == crowds]
 
     count_rounds = -(-rounds // 3)
     groups = [
-        metered("time", rounds) + metered("events", count_rounds),
-        metered("instructions", count_rounds),
-        interleave((trial for trial in trials if trial.connections), -(-rounds // 2)),
+        interleave((t for t in metered("time") if not t.is_serial), rounds)
+        + interleave((t for t in metered("time") if t.is_serial), 3 * rounds)
+        + interleave(metered("events"), count_rounds),
+        interleave(metered("instructions"), count_rounds),
+        interleave(metered("time", crowds=True), -(-rounds // 2)),
+        interleave(metered("instructions", crowds=True), count_rounds),
     ]
     return [Boot(_machine_options(group), group) for group in groups if group]

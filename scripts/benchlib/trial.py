@@ -32,6 +32,12 @@ class Trial:
         kind, count, *_ = self.load.split()
         return int(count) if kind == "crowd" else 0
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether the load has one RPC in flight, and so feels every hiccup of the host."""
+        kind, *_, concurrency = self.load.split()
+        return kind == "lst" and concurrency == "1"
+
     def step(self, own_parameters: list[str]) -> str:
         """Return the argument that asks the nodes for this trial."""
         parameters = [*self.parameters, *(own_parameters if self.is_ours else [])]

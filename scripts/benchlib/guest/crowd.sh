@@ -98,7 +98,7 @@ load_crowd()
 	fi
 	barrier
 
-	METER="time" load_lst ping 0 32
+	METER=${METER/profile/time} load_lst ping 0 32
 	is_client || _expect_connections "$1"
 	barrier
 
