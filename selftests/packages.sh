@@ -10,6 +10,18 @@
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+# The tree is for DKMS alone: the clean machines have no Lustre.
+LUSTRE_TREE='' LAB_OPTIONS=()
+while (($#)); do
+	if [[ $1 == --lustre ]]; then
+		LUSTRE_TREE=$2
+		shift
+	else
+		LAB_OPTIONS+=("$1")
+	fi
+	shift
+done
+
 # Creates $SCRATCH, with our packages and the kernel's.
 gather_packages()
 {
@@ -21,21 +33,28 @@ gather_packages()
 	xargs -d '\n' cp -t "$SCRATCH" <<<"$packages"
 }
 
-minimal_debian()
+# in_debian SCRIPT
+# Runs one of packages/*.sh in a new, minimal Debian root.
+in_debian()
 {
 	local root
 
 	gather_packages
 	# shellcheck disable=SC2016 # It is set in the toolchain root.
 	root=$(lab_exec sh -c 'echo "$KO2IBLND_LAB_CACHE/root"')
-	cp "$SELFTESTS"/{packages/{minimal,remains}.sh,lib/assert.sh} "$SCRATCH"
-	# shellcheck disable=SC2016 # mmdebstrap gives its hooks the new root as $1.
+	cp "$SELFTESTS"/{packages/*.sh,lib/assert.sh} "$SCRATCH"
 	mmdebstrap --quiet --variant=apt --format=null --include=ca-certificates \
 		--keyring=/usr/share/keyrings/debian-archive-keyring.gpg --dpkgopt=force-unsafe-io \
 		--aptopt="$root/etc/apt/apt.conf.d/99mmdebstrap" --skip=cleanup/apt \
 		--customize-hook="sync-in ${SCRATCH@Q} /srv" \
-		--customize-hook='chroot "$1" env -i PATH=/usr/sbin:/usr/bin bash /srv/minimal.sh' \
+		--customize-hook="sh \"\$1/srv/enter.sh\" \"\$1\" $1 ${LUSTRE_TREE@Q}" \
 		trixie - "$(head -n 1 "$root/etc/apt/sources.list")"
+}
+
+builds_for_lnet()
+{
+	[[ $LUSTRE_TREE ]] || skip "this needs --lustre"
+	in_debian lnet.sh
 }
 
 clean_machines()
@@ -78,7 +97,8 @@ signed_and_compressed()
 	assert_eq "$(lab_exec modinfo -F signer "$SCRATCH"/lib/modules/*/*/ko2iblnd.ko)" "a test key"
 }
 
-test_case "a minimal Debian gets all it needs, and keeps Lustre's driver" minimal_debian
+test_case "a minimal Debian gets all it needs, and keeps Lustre's driver" in_debian minimal.sh
+test_case "DKMS builds for LNet, and gives Lustre's driver back" builds_for_lnet
 test_case "make install signs and compresses as the kernel does" signed_and_compressed
 test_case "clean machines install, move verified data and uninstall" clean_machines
 run_cases

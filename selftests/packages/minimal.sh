@@ -1,34 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Runs in a new, minimal Debian root that has the packages in /srv. Nothing is loaded here.
-set -euo pipefail
+# The standalone build, beside a Lustre and beside a kernel that cannot build it.
 
-readonly KSFT_FAIL=1
-export DEBIAN_FRONTEND=noninteractive
-
-cd /srv
-# shellcheck source=selftests/lib/assert.sh
-source assert.sh
-# shellcheck source=selftests/packages/remains.sh
-source remains.sh
-
-# apt ARGUMENT...
-# Leaves the output in $OUTPUT.
-apt()
-{
-	OUTPUT=$(apt-get --yes --no-install-recommends "$@" 2>&1) || fail "apt-get $*: $OUTPUT"
-}
-
-chosen()
-{
-	modinfo --set-version "$release" --filename ko2iblnd
-}
-
-apt install ./linux-*.deb
-apt satisfy "$(dpkg-deb --field ko2iblnd-dkms_*.deb Depends)"
-release=$(ls /lib/modules)
-modules=/lib/modules/$release
+# shellcheck source=selftests/packages/debian.sh
+source debian.sh
 
 # Another module stands in for Lustre's, and a second kernel has headers such as Debian's.
 install -D -m 644 "$(find "$modules" -name siw.ko)" "$modules/extra/ko2iblnd.ko"
@@ -43,8 +19,7 @@ assert_match "$OUTPUT" "would shadow Lustre's driver"
 assert_eq "$(chosen)" "$modules/extra/ko2iblnd.ko"
 assert_match "$(o2ibctl --help)" doctor
 
-echo SHADOW_LUSTRE=1 >>/etc/default/ko2iblnd-dkms
-dpkg-reconfigure ko2iblnd-dkms || fail "$(cat /var/lib/dkms/ko2iblnd/*/build/make.log)"
+configure SHADOW_LUSTRE=1
 assert_eq "$(chosen)" "$modules/updates/dkms/ko2iblnd.ko"
 assert_eq "$(modinfo --field host "$(chosen)")" standalone
 
