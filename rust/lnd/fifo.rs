@@ -120,6 +120,7 @@ impl<T> Fifo<T> {
 
     /// Its items, oldest first.
     pub(super) fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        // They all go to the back, and from there to the front.
         self.take_all().for_each(|node| self.push(node));
         self.front();
 
