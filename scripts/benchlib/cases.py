@@ -103,8 +103,9 @@ def _selftest() -> Iterator[Case]:
     ):
         trial = Trial("rust", _TUNED, f"lst {operation} {size} {concurrency}")
         variant = partial(_against_c, concurrency=concurrency)
-        yield replace(variant(name, metric, (trial,)), target=target)
-        yield variant(f"{name}-default", metric, (replace(trial, parameters=_DEFAULTS),))
+        timed = replace(trial, in_turns=concurrency == 1)
+        yield replace(variant(name, metric, (timed,)), target=target)
+        yield variant(f"{name}-default", metric, (replace(timed, parameters=_DEFAULTS),))
 
         room = _perftest(_TUNED, verbs, size or _SMALL, concurrency)
         yield Case(f"{name}-room", metric, (trial,), (room,), concurrency)
@@ -115,7 +116,8 @@ def _selftest() -> Iterator[Case]:
             *((event, event, "1/RPC", "events") for event in _EVENTS),
         ):
             cost = Metric(f"{suffix} per RPC", unit, partial(_per_operation, key))
-            yield variant(f"{name}-{suffix}", cost, (replace(trial, meter=meter),))
+            metered = timed if meter == "time" else replace(trial, meter=meter)
+            yield variant(f"{name}-{suffix}", cost, (metered,))
 
 
 def _scale(connections: int) -> Iterator[Case]:

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from lablib import options
+from lablib import host, options
 from lablib.cache import BUILD
 from lablib.errors import LabError, say
 
@@ -51,9 +51,11 @@ def _measure(args: Namespace, chosen: list[cases.Case]) -> bool:
 
     lab_options = shlex.split(args.lab) + (["--lustre", str(args.lustre)] if args.lustre else [])
     lab_options += ["--hosts", str(args.hosts)] if args.hosts else []
-    boots = plan.boots(chosen, args.rounds or (3 if args.lustre else 5))
-    runner = Runner(lab_options, args.parameter, args.seconds, sum(len(b.trials) for b in boots))
-    verdicts = [runner.run(boot) for boot in boots]
+    rounds = args.rounds or (3 if args.lustre else 5)
+    runs = plan.boots(chosen, rounds, emulated=not (args.hosts or host.has_kvm()))
+    total = sum(len(boot.trials) for boots in runs for boot in boots)
+    runner = Runner(lab_options, args.parameter, args.seconds, total)
+    verdicts = [runner.run(boots) for boots in runs]
 
     rows = []
     for case in chosen:

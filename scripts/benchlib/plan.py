@@ -2,7 +2,7 @@
 """Putting the trials in order, and dividing them among boots of the lab."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .cases import Case
 from .trial import Trial
@@ -41,23 +41,38 @@ def interleave(trials: Iterable[Trial], rounds: int) -> list[Trial]:
     return [trial for turn in range(rounds) for trial in ordered[:: -1 if turn % 2 else 1]]
 
 
-def boots(cases: list[Case], rounds: int) -> list[Boot]:
-    """Return the runs that measure `cases`.
+def _in_turns(ours: list[Trial], rounds: int) -> list[Boot]:
+    """Return two labs that run a driver each, and swap half way, as one may be the faster."""
+    pairs = [(trial, replace(trial, driver="c")) for trial in ours]
+    return [
+        Boot(
+            ["--turn", str(turn)],
+            [pair[side] for pair in pairs for side in (turn, 1 - turn) for _ in range(rounds)],
+        )
+        for turn in (0, 1)
+    ]
 
-    Counts get a third of the rounds, crowds half, and serial loads three times as many.
+
+def boots(cases: list[Case], rounds: int, *, emulated: bool) -> list[list[Boot]]:
+    """Return the runs that measure `cases`; those of one list go at the same time.
+
+    Counts get a third of the rounds, and crowds half. Only `emulated` machines can take turns.
     """
     trials = list(dict.fromkeys(t for case in cases for t in (*case.ours, *case.baseline)))
+    close = [trial for trial in trials if trial.in_turns and emulated]
 
-    def metered(meter: str, *, crowds: bool = False) -> list[Trial]:
-        return [t for t in trials if t.meter == meter and bool(t.connections) == crowds]
+    def metered(meter: str, turns: int, *, crowds: bool = False) -> list[Trial]:
+        chosen = (t for t in trials if t.meter == meter and bool(t.connections) == crowds)
+        return interleave((trial for trial in chosen if trial not in close), turns)
 
     count_rounds = -(-rounds // 3)
     groups = [
-        interleave((t for t in metered("time") if not t.is_serial), rounds)
-        + interleave((t for t in metered("time") if t.is_serial), 3 * rounds)
-        + interleave(metered("events"), count_rounds),
-        interleave(metered("instructions"), count_rounds),
-        interleave(metered("time", crowds=True), -(-rounds // 2)),
-        interleave(metered("instructions", crowds=True), count_rounds),
+        metered("time", rounds) + metered("events", count_rounds),
+        metered("instructions", count_rounds),
+        metered("time", -(-rounds // 2), crowds=True),
+        metered("instructions", count_rounds, crowds=True),
     ]
-    return [Boot(_machine_options(group), group) for group in groups if group]
+    runs = [[Boot(_machine_options(group), group)] for group in groups if group]
+    if close:
+        runs.append(_in_turns([trial for trial in close if trial.is_ours], 2 * rounds))
+    return runs

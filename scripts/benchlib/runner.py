@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 
 from lablib.cache import SCRIPTS
 from lablib.child import spawn
@@ -31,27 +32,31 @@ class Runner:
         self._total = total
         self._start = time.monotonic()
 
-    def run(self, boot: Boot) -> bool:
-        """Run the lab once, and return whether all went well."""
+    def run(self, boots: list[Boot]) -> bool:
+        """Run a lab for each of `boots`, all at once, and return whether all went well."""
+        with ExitStack() as stack:
+            labs = [stack.enter_context(self._launch(boot)) for boot in boots]
+            verdicts = [self._read(lab, boot) for lab, boot in zip(labs, boots, strict=True)]
+        return all(verdicts)
+
+    def _launch(self, boot: Boot) -> subprocess.Popen[str]:
         timeout = len(boot.trials) * (_STEP_SECONDS + 10 * self._seconds)
         command = [str(SCRIPTS / "lab"), "run", "--timeout", str(timeout)]
         command += [*boot.options, *self._options, str(GUEST_SCRIPT), str(self._seconds)]
         command += [trial.step(self._parameters) for trial in boot.trials]
+        return spawn(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+
+    def _read(self, lab: subprocess.Popen[str], boot: Boot) -> bool:
         readings, step = Readings(), 0
-        with spawn(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-        ) as lab:
-            for line in lab.stdout or ():
-                if not readings.feed(line):
-                    print(line, end="", file=sys.stderr)
-                elif sample := readings.complete(step):
-                    self._record(boot.trials[step], sample)
-                    step += 1
+        for line in lab.stdout or ():
+            if not readings.feed(line):
+                print(line, end="", file=sys.stderr)
+            elif sample := readings.complete(step):
+                self._record(boot.trials[step], sample)
+                step += 1
         if step < len(boot.trials):
             say(f"the lab stopped at: {boot.trials[step].step(self._parameters)}")
-        return lab.returncode == 0 and step == len(boot.trials)
+        return lab.wait() == 0 and step == len(boot.trials)
 
     def _record(self, trial: Trial, sample: Sample) -> None:
         self.samples[trial].append(sample)

@@ -20,6 +20,8 @@ class Trial:
     parameters: tuple[str, ...]
     load: str
     meter: str = "time"
+    # Whether the drivers are too close to be told apart one after the other.
+    in_turns: bool = False
 
     @property
     def is_ours(self) -> bool:
@@ -31,12 +33,6 @@ class Trial:
         """How many idle connections the load opens."""
         kind, count, *_ = self.load.split()
         return int(count) if kind == "crowd" else 0
-
-    @property
-    def is_serial(self) -> bool:
-        """Whether the load has one RPC in flight, and so feels every hiccup of the host."""
-        kind, *_, concurrency = self.load.split()
-        return kind == "lst" and concurrency == "1"
 
     def step(self, own_parameters: list[str]) -> str:
         """Return the argument that asks the nodes for this trial."""

@@ -102,6 +102,7 @@ def lacking(hosts: Hosts, args: Namespace) -> str | None:
         (args.kernel != "fast", f"the lab's {args.kernel} kernel"),
         (args.append, "the lab's kernel command line"),
         (args.icount, "QEMU's instruction count"),
+        (args.turn is not None, "machines that can be paused"),
         (args.numa > 1, "the lab's NUMA layout"),
         (args.rails > 1 or args.spare_nic, "the lab's second interface"),
         (args.capture, "a capture of the lab's cable"),

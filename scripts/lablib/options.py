@@ -102,6 +102,7 @@ def _node_options(parser: ArgumentParser) -> None:
     add("--memory", type=mebibytes, default="2G", metavar="SIZE", help="memory in each VM (2G)")
     add("--image", type=_file, metavar="FILE", help="boot this exported image of the kernel")
     add("--icount", action="store_true", help="guest time counts instructions, 1 ns each")
+    add("--turn", type=between(0, 1), metavar="0|1", help="run only in every other 0.1 s")
     add("--mtu", type=between(576, 65520), default=9000, metavar="N", help="link MTU (9000)")
     add("--rails", type=between(1, 2), default=1, metavar="N", help="2 adds eth1 and rdma1")
     add("--spare-nic", action="store_true", help="add spare0, unconfigured, on eth0's segment")

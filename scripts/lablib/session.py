@@ -17,6 +17,7 @@ from .kernellog import KernelLog
 from .node import Lines, Machine, Node
 from .spec import RunSpec
 from .stage import Stage
+from .turns import Turns
 from .vm import Vm
 
 _BOOT_SECONDS = 300
@@ -41,6 +42,7 @@ class Session:
         self._selector = selectors.DefaultSelector()
         self._start = time.monotonic()
         self._grace_start: float | None = None
+        self._turns: Turns | None = None
         self.nodes: list[Node] = []
 
     def add(self, machine: Machine) -> None:
@@ -58,10 +60,14 @@ class Session:
         for switch in switches:
             for port in switch.ports:
                 self._selector.register(port, selectors.EVENT_READ, partial(switch.forward, port))
+        machines = []
         for number, own_nics in nics.items():
             vm = Vm(spec, stage, number, own_nics)
             cleanup.callback(vm.kill)
             self.add(vm)
+            machines.append(vm)
+        if spec.turn is not None:
+            self._turns = Turns(spec.turn, machines)
 
     def verdict(self) -> int:
         """Say what went wrong, and return the lab's exit status."""
@@ -88,7 +94,8 @@ class Session:
     def serve(self, abandoned: Callable[[], bool] = lambda: False) -> None:
         """Serve the nodes until all have finished, or until the user has left."""
         while not all(node.finished for node in self.nodes) and not abandoned():
-            for key, _ in self._selector.select(_TICK_SECONDS):
+            wait = self._turns.follow() if self._turns else _TICK_SECONDS
+            for key, _ in self._selector.select(wait):
                 key.data()
             if all(node.ended for node in self.nodes):
                 for node in self.nodes:

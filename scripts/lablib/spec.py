@@ -21,6 +21,7 @@ class RunSpec:
     memory: int
     image: Path | None
     icount: bool
+    turn: int | None
     append: list[str]
     # Their network
     provider: str
