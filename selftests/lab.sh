@@ -35,6 +35,19 @@ kernel_warning()
 	assert_no_match "$OUTPUT" 'exited with status'
 }
 
+# Three of the guest's seconds take six of the host's.
+turns()
+{
+	local line start=0 millis=0
+
+	! grep -qwE 'vmx|svm' /proc/cpuinfo || skip "only an emulated clock stands"
+	while read -r line; do
+		[[ $line != *asleep ]] || start=${EPOCHREALTIME/[.,]/}
+		[[ $line != *awake ]] || millis=$(((${EPOCHREALTIME/[.,]/} - start) / 1000))
+	done < <(lab_run --nodes 1 --turn 1 "$GUEST" nap)
+	assert_ge "$millis" 4000 "the host's milliseconds"
+}
+
 expected_warning()
 {
 	build_warning_module
@@ -114,6 +127,7 @@ test_case "a timeout ends the run" timeout_ends_run
 for signal in INT TERM KILL; do
 	test_case "no machine is left after SIG$signal" killed_by "$signal"
 done
+test_case "a machine's clock stands between its turns" turns
 test_case "a node can be reset and unplugged" reset_and_link
 test_case "RDMA over rxe is captured" rdma_traffic rxe infiniband
 test_case "RDMA over siw is captured" rdma_traffic siw iwarp

@@ -32,6 +32,13 @@ idle()
 	sleep infinity
 }
 
+nap()
+{
+	echo asleep
+	sleep 3
+	echo awake
+}
+
 carrier_is()
 {
 	[[ $(</sys/class/net/eth0/carrier) == "$1" ]]
