@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 import unittest
+from itertools import chain
 from xml.etree import ElementTree
 
 from benchlib import cases, chart, plan, results, table
@@ -39,11 +40,21 @@ class PlanTest(unittest.TestCase):
         self.assertRaisesRegex(LabError, "no case", cases.select, CASES, "read-5k")
 
     def test_sides_take_turns_to_go_first(self) -> None:
-        (boot,) = plan.boots([case("ping-c32"), case("ping-c32-cpu")], rounds=3)
+        ((boot,),) = plan.boots([case("ping-c32"), case("ping-c32-cpu")], rounds=3, emulated=True)
         self.assertEqual([t.driver for t in boot.trials], ["c", "rust", "rust", "c", "c", "rust"])
 
+    def test_close_sides_run_at_once_and_swap_labs(self) -> None:
+        ((even, odd),) = plan.boots([case("ping-c1"), case("ping-c1-cpu")], rounds=1, emulated=True)
+        self.assertEqual((even.options, odd.options), (["--turn", "0"], ["--turn", "1"]))
+        self.assertEqual([t.driver for t in even.trials], ["rust", "rust", "c", "c"])
+        self.assertEqual(odd.trials, even.trials[::-1])
+
+    def test_machines_that_cannot_be_paused_run_one_side_after_the_other(self) -> None:
+        ((boot,),) = plan.boots([case("ping-c1")], rounds=1, emulated=False)
+        self.assertEqual((boot.options, [t.driver for t in boot.trials]), ([], ["c", "rust"]))
+
     def test_no_time_is_taken_while_instructions_are_counted(self) -> None:
-        for boot in plan.boots(CASES, rounds=1):
+        for boot in chain(*plan.boots(CASES, rounds=1, emulated=True)):
             for trial in boot.trials:
                 self.assertEqual("--icount" in boot.options, trial.meter == "instructions")
 

@@ -36,4 +36,5 @@ configure()
 apt install ./linux-*.deb
 apt satisfy "$(dpkg-deb --field ko2iblnd-dkms_*.deb Depends)"
 release=$(ls /lib/modules)
+# shellcheck disable=SC2034 # For the scripts that source this.
 modules=/lib/modules/$release

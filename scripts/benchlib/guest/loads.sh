@@ -43,7 +43,7 @@ _lnet_bytes()
 # lnet_selftest counts no error for an RPC that times out once its batch is being stopped.
 _last_timeout()
 {
-	dmesg | sed -n '/Client RPC expired/h; ${x;p}'
+	dmesg | sed -n '/Client RPC expired/p' | tail -n 1
 }
 
 # load_lst ping|read|write SIZE CONCURRENCY
