@@ -77,6 +77,16 @@ fn pop<T>(stack: &mut Option<Boxed<T>>) -> Option<Boxed<T>> {
 }
 
 impl<T> Fifo<T> {
+    /// A queue of `count` items from `make`.
+    pub(super) fn filled(count: usize, make: impl Fn() -> Result<Boxed<T>>) -> Result<Self> {
+        let mut fifo = Self::default();
+
+        for _ in 0..count {
+            fifo.push(make()?);
+        }
+        Ok(fifo)
+    }
+
     pub(super) fn len(&self) -> usize {
         self.len
     }

@@ -114,8 +114,8 @@ impl<H: Host> Channel<H> {
         let queues = seat.queues()?;
 
         let slots = mem::filled(exchange::slots(terms.depth), Slot::default)?;
-        let noops = fill(MAX_NOOPS.into(), || Self::noop(&queues.site))?;
-        let reposts = fill(own_receives, || Rx::new(&queues.site))?;
+        let noops = Fifo::filled(MAX_NOOPS.into(), || Self::noop(&queues.site))?;
+        let reposts = Fifo::filled(own_receives as usize, || Rx::new(&queues.site))?;
         let qp = adapter.with_inline(|inline| {
             let spec = QpSpec {
                 pd: &adapter.pd,
@@ -350,12 +350,3 @@ impl<H: Host> Channel<H> {
 
 /// The cause for a state that the driver's own bookkeeping rules out.
 pub(super) const INCONSISTENT: Cause = Cause::Local("tracking a message", errno::EPROTO);
-
-fn fill<T>(count: u32, make: impl Fn() -> Result<Boxed<T>>) -> Result<Fifo<T>> {
-    let mut fifo = Fifo::default();
-
-    for _ in 0..count {
-        fifo.push(make()?);
-    }
-    Ok(fifo)
-}

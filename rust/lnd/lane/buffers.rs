@@ -6,6 +6,7 @@ use super::{
     super::{
         fifo::{Boxed, Fifo},
         incoming::Rx,
+        partition::Site,
         Host,
     },
     Lane, Queues, BATCH,
@@ -21,8 +22,15 @@ use kernel::{
 
 /// How many buffers must be missing from a shared receive queue to be worth a doorbell.
 const REFILL_STEP: usize = 8;
+/// The spares that refilling leaves, so that bundles can be taken apart when memory is short.
+const RESERVE: usize = 32;
 
 impl<H: Host> Lane<H> {
+    /// The spares that a lane starts with.
+    pub(super) fn reserve(site: &Site) -> Result<Fifo<Rx<H>>> {
+        Fifo::filled(RESERVE, || Rx::new(site))
+    }
+
     /// A buffer that no queue has. May sleep.
     pub(in super::super) fn spare(&self) -> Result<Boxed<Rx<H>>> {
         let mut roster = self.roster.lock();
@@ -39,7 +47,7 @@ impl<H: Host> Lane<H> {
         let mut roster = self.roster.lock();
 
         // What the host held for long has been replaced, and would only pile up here.
-        if roster.queues.is_some() && roster.spares.len() < BATCH {
+        if roster.queues.is_some() && roster.spares.len() < RESERVE + BATCH {
             roster.spares.push_front(rx);
         }
     }
@@ -59,11 +67,13 @@ impl<H: Host> Lane<H> {
             return Ok(());
         }
 
+        let surplus = roster.spares.len().saturating_sub(RESERVE);
         let mut buffers = Fifo::default();
+
         roster
             .spares
             .by_ref()
-            .take(missing)
+            .take(missing.min(surplus))
             .for_each(|rx| buffers.push(rx));
         drop(roster);
 

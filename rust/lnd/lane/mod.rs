@@ -210,6 +210,7 @@ impl<H: Host> Lane<H> {
             srq_level: SRQ_FLOOR.min(srq_depth),
             ..Summary::default()
         };
+        let spares = Self::reserve(site)?;
         let lane = mem::arc(pin_init!(Self {
             services: services.clone(),
             cpu,
@@ -221,7 +222,7 @@ impl<H: Host> Lane<H> {
                 queues: None,
                 members: RBTree::new(),
                 draining: 0,
-                spares: Fifo::default(),
+                spares,
                 starved: false,
                 emptied: 0,
                 seen: 0,
