@@ -28,6 +28,7 @@ pub(super) struct Shared {
     pub(super) conns: WorkQueue,
     pub(super) pools: WorkQueue,
     pub(super) pollers: WorkQueue,
+    /// Ranks with `pollers`: neither waits for the other.
     pub(super) unbound_pollers: WorkQueue,
     pub(super) client: Client,
 }

@@ -61,7 +61,7 @@ pub(super) struct Summary {
     /// The entries of the completion queue that connections may have, and those that they have.
     pub(super) capacity: u32,
     pub(super) taken: u32,
-    /// The buffers that the shared receive queue is kept at, or 0 if there is none.
+    /// The buffers that the shared receive queue is filled to, or 0 if there is none.
     pub(super) srq_level: u32,
     pub(super) srq_low: u64,
     pub(super) wakeups: u64,
@@ -190,7 +190,7 @@ impl<H: Host> Drop for Seat<H> {
 }
 
 impl<H: Host> Lane<H> {
-    /// A lane that polls on `cpu`. Its queues hold it until it is [stopped](Self::stop).
+    /// A lane that polls on or near `cpu`. Its queues hold it until it is [stopped](Self::stop).
     pub(super) fn start(
         services: &Services,
         site: &Site,
