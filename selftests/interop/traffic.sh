@@ -54,6 +54,7 @@ both_at_once()
 	ping -c 1 "192.0.2.$PEER" >/dev/null
 	shape eth0 400ms
 	defer shape eth0
+	dmesg --clear
 	barrier
 	if ! lnet_ping "$(nid "$PEER")"; then
 		# Before 2.16, C's periodic check expires a message that waits for a connection (LU-16184).

@@ -99,8 +99,8 @@ lnet_ping()
 {
 	local output nids options=(--timeout "${2:-30}")
 
-	# That release's lnetctl takes a timeout only together with a source.
-	if grep -qs 'LUSTRE_VERSION_STRING "2\.16\.' "${LUSTRE-}/config.h"; then
+	# The lnetctl of 2.16 takes a timeout only together with a source.
+	if lustre_is_from 2.16 && ! lustre_is_from 2.17; then
 		nids=$(lctl list_nids)
 		options+=(--source "$(grep -m 1 "@${1#*@}\$" <<<"$nids" || head -n 1 <<<"$nids")")
 	fi
