@@ -98,7 +98,7 @@ packaged_lustre()
 	mkdir "$SCRATCH"/{source,modules}
 	tar -c -C "$LUSTRE_TREE" --exclude={'*.o','*.ko','.*.cmd',Module.symvers,./config.{h,status}} \
 		--exclude={.libs,.git} . | tar -x -C "$SCRATCH/source"
-	find "$LUSTRE_TREE" -name '*.ko' ! -path '*/build/*' -exec cp -t "$SCRATCH/modules" {} +
+	find "$LUSTRE_TREE" -name '*.ko' ! -name conftest.ko -exec cp -t "$SCRATCH/modules" {} +
 	# shellcheck disable=SC2016 # $KDIR is set in the toolchain root.
 	make=("$LAB" exec --lustre "$LUSTRE_TREE" sh -c 'make -s KDIR="$KDIR" "$@"' make -C "$CHECKOUT"
 		OUTPUT="$SCRATCH/output" LUSTRE="$SCRATCH/source" LUSTRE_MODULES="$SCRATCH/modules")

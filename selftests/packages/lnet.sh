@@ -8,7 +8,7 @@ source debian.sh
 
 lustre=$modules/updates/kernel/net/lustre
 mkdir -p "$lustre"
-find /mnt -name '*.ko' ! -path '*/build/*' -exec cp -t "$lustre" {} +
+find /mnt -name '*.ko' ! -name conftest.ko -exec cp -t "$lustre" {} +
 depmod "$release"
 theirs=$(cksum "$lustre/ko2iblnd.ko")
 ln -s /mnt "/usr/src/lustre-$release"
