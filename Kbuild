@@ -40,7 +40,7 @@ $(obj)/ko2iblnd.o $(obj)/$(driver_object): private objtool := $(strict_objtool)
 
 include $(src)/rust/bindings/Makefile.probes
 include $(src)/rust/bindings/Makefile.bindgen
--include $(src)/rust/host/lnet/Makefile.lnet
+-include $(src)/rust/upper/lnet/Makefile.lnet
 include $(src)/rust/bindings/Makefile.ofed
 
 # Says why, if no crate was chosen.

@@ -3,7 +3,8 @@
 //! Lustre's network layer (LNet) over InfiniBand, RoCE and iWARP.
 //!
 //! [`proto`] is the o2ib protocol, [`lnd`] the driver that runs it over [`rdma`] and [`os`], and
-//! [`host`] what the driver moves messages for. `Documentation/architecture.md` shows how they fit.
+//! [`upper`] what the driver moves messages for. `Documentation/architecture.md` shows how they
+//! fit.
 
 // A panic in the kernel is a crash.
 #![warn(
@@ -15,11 +16,11 @@
 )]
 
 mod bindings;
-mod host;
 mod lnd;
 mod os;
 mod proto;
 mod rdma;
+mod upper;
 
 use kernel::prelude::*;
 
@@ -31,13 +32,13 @@ module! {
 }
 
 struct Ko2iblnd {
-    _node: host::Node,
+    _node: upper::Node,
 }
 
 impl kernel::Module for Ko2iblnd {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
-            _node: host::Node::start()?,
+            _node: upper::Node::start()?,
         })
     }
 }

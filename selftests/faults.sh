@@ -51,8 +51,8 @@ renew()
 # depends on its timing.
 readonly DEPEND_ON_TIMING=(
 	"lnd/pool.rs try_box(Deferred"
-	"lane/buffers.rs fault::check"
-	"peer/mod.rs try_box(job)"
+	"cq/buffers.rs fault::check"
+	"peer/mod.rs try_box(pending)"
 )
 
 depends_on_timing()

@@ -77,7 +77,7 @@ bundles_wait()
 	barrier
 	if ((NODE == 2)); then
 		moves
-		inject "$(site_at lnd/lane/buffers.rs fault::check | cut -d/ -f2-)" 100000000
+		inject "$(site_at lnd/cq/buffers.rs fault::check | cut -d/ -f2-)" 100000000
 		wait_for 60 logged "injecting a fault"
 		sleep 2
 		tune fail_count 0

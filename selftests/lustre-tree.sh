@@ -36,7 +36,7 @@ plan_build()
 {
 	# shellcheck disable=SC2016 # $KDIR is set in the toolchain root.
 	"$LAB" exec sh -c 'exec make -C "$KDIR" "$@"' make --dry-run M="$CHECKOUT" \
-		MO="$SCRATCH/output" LUSTRE="$TREE" "$@" rust/host/lnet/shim.o rust/bindings/helpers.o
+		MO="$SCRATCH/output" LUSTRE="$TREE" "$@" rust/upper/lnet/shim.o rust/bindings/helpers.o
 }
 
 # refused REGEX COMMAND [ARGUMENT]...

@@ -13,7 +13,7 @@ source "$(dirname "$0")/lib.sh"
 
 # The functions that never run while a message is sent, received or completed. Any other counts as
 # one that does.
-readonly COLD='::(report|walk|control)::|::debugfs::show|::(new|open|tear_down|destroy|start)(::<.*)?$|init_module|_init$'
+readonly COLD='::(debugfs|walk|control)::|::(new|open|tear_down|destroy|start)(::<.*)?$|init_module|_init$'
 
 # Adds up each function's return address, pushes and reservations. The kernel's checkstack.pl counts
 # a reservation again for every return.

@@ -5,12 +5,12 @@
 //! This runs in the CM's handler, which holds up every other request, so it only decides. The
 //! connection's own work item creates its queues and accepts.
 
-use super::{conn::Conn, port::Port, Host, Interface};
+use super::{conn::Conn, dev::Dev, Interface, Upper};
 use crate::{
     os::{fault, log, params},
     proto::{
         codec::Order,
-        handshake::{Local, Refusal, Request},
+        handshake::{LocalConfig, LocalReject, Request},
         peer::Role,
     },
     rdma::{Adoption, ConnectRequest, RequestHandler},
@@ -18,12 +18,12 @@ use crate::{
 use kernel::sync::Arc;
 
 /// As much as is known of a request, for its reject.
-struct Findings<H: Host> {
+struct Findings<U: Upper> {
     request: Option<Request>,
-    target: Option<(Arc<Interface<H>>, Local)>,
+    target: Option<(Arc<Interface<U>>, LocalConfig)>,
 }
 
-impl<H: Host> RequestHandler for Port<H> {
+impl<U: Upper> RequestHandler for Dev<U> {
     fn connect_request(this: &Arc<Self>, cm: ConnectRequest<'_>) {
         let mut found = Findings {
             request: None,
@@ -37,11 +37,11 @@ impl<H: Host> RequestHandler for Port<H> {
     }
 }
 
-fn consider<H: Host>(
-    port: &Arc<Port<H>>,
+fn consider<U: Upper>(
+    dev: &Arc<Dev<U>>,
     cm: &ConnectRequest<'_>,
-    found: &mut Findings<H>,
-) -> Result<(Arc<Conn<H>>, Adoption), Refusal> {
+    found: &mut Findings<U>,
+) -> Result<(Arc<Conn<U>>, Adoption), LocalReject> {
     let (source, privileged) = (cm.source(), params::require_privileged_port() != 0);
     let request = found.request.insert(Request::parse(
         cm.private_data(),
@@ -50,49 +50,54 @@ fn consider<H: Host>(
     )?);
 
     let wanted = request.destination();
-    let ready = |interface: &Arc<Interface<H>>| interface.host().is_ready();
-    let Some(interface) = port
+    let ready = |interface: &Arc<Interface<U>>| interface.upper().is_ready();
+    let Some(interface) = dev
         .interfaces()
         .inspect(|_| fault::stall("accept"))
         .filter(ready)
         .find(|other| other.nid() == wanted)
     else {
         let started =
-            port.interfaces().next().is_some() && port.interfaces().all(|other| ready(&other));
+            dev.interfaces().next().is_some() && dev.interfaces().all(|other| ready(&other));
         return Err(match started {
-            true => Refusal::NoSuchNid(wanted),
-            false => Refusal::Early,
+            true => LocalReject::NoSuchNid(wanted),
+            false => LocalReject::Early,
         });
     };
     let local = interface.local();
     let (interface, _) = found.target.insert((interface, local));
-    let terms = local.screen(request)?;
+    let config = local.validate(request)?;
 
-    let attachment = interface.attachment().ok_or(Refusal::NoDevice)?;
-    if !cm.is_on(attachment.adapter.device()) {
-        port.suspect();
-        return Err(Refusal::NoDevice);
+    let resources = interface.resources().ok_or(LocalReject::NoDevice)?;
+    if !cm.is_on(resources.hca.device()) {
+        dev.schedule_check();
+        return Err(LocalReject::NoDevice);
     }
     if interface.handshakes.count() >= params::max_handshakes() {
-        return Err(Refusal::Limit("max_handshakes"));
+        return Err(LocalReject::Limit("max_handshakes"));
     }
     if let Some(limit) = interface.limit_reached() {
-        return Err(Refusal::Limit(limit));
+        return Err(LocalReject::Limit(limit));
     }
 
-    let short = |_| match interface.peers.is_sealed() {
-        true => Refusal::NoDevice,
-        false => Refusal::NoResources,
+    let short = |_| match interface.peers.is_shut_down() {
+        true => LocalReject::NoDevice,
+        false => LocalReject::NoResources,
     };
     let adoption = cm.prepare().map_err(short)?;
-    let peer = interface.peer(terms.peer.nid).map_err(short)?;
-    let conn = Conn::new(&peer, &attachment, Role::Passive, terms).map_err(short)?;
+    let peer = interface.peer(config.peer.nid).map_err(short)?;
+    let conn = Conn::new(&peer, &resources, Role::Passive, config).map_err(short)?;
 
-    peer.admit(&conn, &attachment, &terms, *source.ip())?;
+    peer.accept(&conn, &resources, &config, *source.ip())?;
     Ok((conn, adoption))
 }
 
-fn refuse<H: Host>(port: &Port<H>, cm: ConnectRequest<'_>, found: &Findings<H>, refusal: Refusal) {
+fn refuse<U: Upper>(
+    dev: &Dev<U>,
+    cm: ConnectRequest<'_>,
+    found: &Findings<U>,
+    refusal: LocalReject,
+) {
     let source = cm.source();
     let reject = refusal.reject(
         found.request.as_ref(),
@@ -102,15 +107,15 @@ fn refuse<H: Host>(port: &Port<H>, cm: ConnectRequest<'_>, found: &Findings<H>, 
     if !refusal.is_routine() {
         log::problem!(
             "{}: refused a connection from {source}: {refusal}",
-            port.name()
+            dev.name()
         );
     }
-    // A request for no interface is counted on the port's first.
+    // A request for no interface is counted on the dev's first.
     let target = found
         .target
         .as_ref()
         .map(|(interface, _)| interface.clone());
-    if let Some(interface) = target.or_else(|| port.interfaces().next()) {
+    if let Some(interface) = target.or_else(|| dev.interfaces().next()) {
         interface.history.refused(*source.ip(), refusal, reject.why);
     }
     cm.reject(&reject.encode(Order::NATIVE));

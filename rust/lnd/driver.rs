@@ -2,13 +2,13 @@
 
 //! What all interfaces share.
 
-use super::{port::Port, report, walk, Host, Interface};
+use super::{debugfs, dev::Dev, walk, Interface, Upper};
 use crate::{
     os::{
         debugfs::Directory,
         mem,
         net::{Name, Namespace},
-        wait::{Census, Token},
+        wait::{UseCount, UseGuard},
         work::WorkQueue,
     },
     rdma::Client,
@@ -24,7 +24,7 @@ use kernel::{
 ///
 /// An item only ever waits for items of the queues listed after its own.
 pub(super) struct Shared {
-    pub(super) ports: WorkQueue,
+    pub(super) devs: WorkQueue,
     pub(super) conns: WorkQueue,
     pub(super) pools: WorkQueue,
     pub(super) pollers: WorkQueue,
@@ -35,12 +35,12 @@ pub(super) struct Shared {
 
 /// A reference to [`Shared`] that is never the last, so that a work item may drop it.
 #[derive(Clone)]
-pub(super) struct Services {
+pub(super) struct Workqueues {
     shared: Arc<Shared>,
-    _user: Token,
+    _user: UseGuard,
 }
 
-impl Deref for Services {
+impl Deref for Workqueues {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {
@@ -48,126 +48,123 @@ impl Deref for Services {
     }
 }
 
-struct OpenPort<H: Host> {
+struct OpenDev<U: Upper> {
     serial: u64,
-    port: Arc<Port<H>>,
+    dev: Arc<Dev<U>>,
     users: u32,
 }
 
-impl<H: Host> Unpin for OpenPort<H> {}
+impl<U: Upper> Unpin for OpenDev<U> {}
 
-/// The ports that are open.
+/// The devs that are open.
 #[pin_data]
-pub(super) struct Registry<H: Host> {
+pub(super) struct Registry<U: Upper> {
     #[pin]
-    ports: Mutex<KVec<OpenPort<H>>>,
+    devs: Mutex<KVec<OpenDev<U>>>,
 }
 
-impl<H: Host> Registry<H> {
+impl<U: Upper> Registry<U> {
     /// Every interface that is running, though it may stop at any time.
-    pub(super) fn interfaces(&self) -> impl Iterator<Item = Arc<Interface<H>>> + '_ {
-        let ports = walk::by_key(|from| {
-            let ports = self.ports.lock();
-            let open = ports.iter().find(|open| open.serial >= from)?;
+    pub(super) fn interfaces(&self) -> impl Iterator<Item = Arc<Interface<U>>> + '_ {
+        let devs = walk::by_key(|from| {
+            let devs = self.devs.lock();
+            let open = devs.iter().find(|open| open.serial >= from)?;
 
-            Some((open.serial, open.port.clone()))
+            Some((open.serial, open.dev.clone()))
         });
 
-        ports.flat_map(|port| walk::by_key(move |from| port.interface_from(from)))
+        devs.flat_map(|dev| walk::by_key(move |from| dev.interface_from(from)))
     }
 }
 
 /// The driver. Dropping it waits until every interface has stopped and been let go of.
-pub(crate) struct Driver<H: Host> {
-    debugfs: Option<Directory<Registry<H>>>,
-    registry: Arc<Registry<H>>,
+pub(crate) struct Driver<U: Upper> {
+    debugfs: Option<Directory<Registry<U>>>,
+    registry: Arc<Registry<U>>,
     shared: Arc<Shared>,
-    users: Arc<Census>,
+    users: Arc<UseCount>,
 }
 
-impl<H: Host> Driver<H> {
+impl<U: Upper> Driver<U> {
     /// Sets the driver up, with no interface.
     pub(crate) fn new() -> Result<Self> {
         let shared = mem::arc(Shared {
-            ports: WorkQueue::unbound(c"o2ib_port")?,
+            devs: WorkQueue::unbound(c"o2ib_port")?,
             conns: WorkQueue::unbound(c"o2ib_conn")?,
             pools: WorkQueue::unbound(c"o2ib_pool")?,
             pollers: WorkQueue::per_cpu(c"o2ib_poll")?,
             unbound_pollers: WorkQueue::unbound(c"o2ib_poll_unbound")?,
             client: Client::new(c"ko2iblnd")?,
         })?;
-        let registry = mem::arc(pin_init!(Registry { ports <- new_mutex!(KVec::new()) }))?;
+        let registry = mem::arc(pin_init!(Registry { devs <- new_mutex!(KVec::new()) }))?;
 
         Ok(Self {
-            debugfs: Some(report::publish(registry.clone())?),
+            debugfs: Some(debugfs::publish(registry.clone())?),
             registry,
             shared,
-            users: Census::new()?,
+            users: UseCount::new()?,
         })
     }
 
     /// Listens at `addr` of the IP interface `name`, or shares the listener that is there. Logs the
     /// cause of a failure.
-    pub(crate) fn port(
+    pub(crate) fn dev(
         &self,
         namespace: &Namespace,
         name: Name,
         addr: Ipv4Addr,
-    ) -> Result<PortUse<H>> {
-        let mut ports = self.registry.ports.lock();
-        let port = match ports
-            .iter_mut()
-            .find(|open| open.port.is_at(namespace, addr))
-        {
+    ) -> Result<DevRef<U>> {
+        let mut devs = self.registry.devs.lock();
+        let dev = match devs.iter_mut().find(|open| open.dev.is_at(namespace, addr)) {
             Some(open) => {
                 open.users += 1;
-                open.port.clone()
+                open.dev.clone()
             }
             None => {
-                let services = Services {
+                let workqueues = Workqueues {
                     shared: self.shared.clone(),
-                    _user: self.users.token(),
+                    _user: self.users.guard(),
                 };
 
-                mem::allocate(|| ports.reserve(1, GFP_KERNEL))?;
-                let port = Port::open(services, namespace.clone(), name, addr)?;
+                mem::allocate(|| devs.reserve(1, GFP_KERNEL))?;
+                let dev = Dev::open(workqueues, namespace.clone(), name, addr)?;
                 // There is room: it was just reserved.
-                let _ = ports.push_within_capacity(OpenPort {
+                let _ = devs.push_within_capacity(OpenDev {
                     serial: walk::serial(),
-                    port: port.clone(),
+                    dev: dev.clone(),
                     users: 1,
                 });
-                port
+                dev
             }
         };
 
-        Ok(PortUse {
-            port,
+        Ok(DevRef {
+            dev,
             registry: self.registry.clone(),
         })
     }
 }
 
-impl<H: Host> Drop for Driver<H> {
+impl<U: Upper> Drop for Driver<U> {
     fn drop(&mut self) {
         self.debugfs = None;
         self.users.wait();
     }
 }
 
-/// Keeps a port open.
-pub(crate) struct PortUse<H: Host> {
-    pub(super) port: Arc<Port<H>>,
-    registry: Arc<Registry<H>>,
+/// Keeps a dev open.
+pub(crate) struct DevRef<U: Upper> {
+    pub(super) dev: Arc<Dev<U>>,
+    registry: Arc<Registry<U>>,
 }
 
-impl<H: Host> Drop for PortUse<H> {
+impl<U: Upper> Drop for DevRef<U> {
     fn drop(&mut self) {
-        self.registry.ports.lock().retain(|open| {
-            open.users -= u32::from(Arc::ptr_eq(&open.port, &self.port));
+        self.registry.devs.lock().retain(|open| {
+            open.users -= u32::from(Arc::ptr_eq(&open.dev, &self.dev));
             if open.users == 0 {
                 // Under the lock, so that the address is free for whoever opens it next.
-                open.port.close();
+                open.dev.close();
             }
             open.users > 0
         });

@@ -3,25 +3,25 @@
 //! An interface: one NID of this node, with its peers and its share of a device.
 
 use super::{
-    adapter::Adapter,
     conn::Conn,
-    job::Job,
-    partition::Attachment,
-    peer::{Peer, Pinned},
+    cpt::HcaResources,
+    dev::Dev,
+    hca::Hca,
+    peer::{Peer, PeerRef},
     peers::Peers,
-    port::Port,
-    stats::{History, Traffic},
-    Host, Outgoing, PortUse, Settings,
+    pending::PendingSend,
+    stats::{Counters, History},
+    DevRef, Outgoing, Settings, Upper,
 };
 use crate::{
     os::{
         fault, log, mem, params,
         time::{self, Time},
-        wait::Census,
+        wait::UseCount,
     },
     proto::{
         errno,
-        handshake::{Local, MAX_DEPTH, MIN_DEPTH},
+        handshake::{LocalConfig, MAX_DEPTH, MIN_DEPTH},
         health::{Cause, Failure, Stage},
         nid::Nid,
         tunables::Deadlines,
@@ -40,36 +40,37 @@ use kernel::{
 };
 
 /// Whether an interface has a device.
-pub(super) enum Footing<H: Host> {
-    Attached(Arc<Attachment<H>>),
+pub(super) enum HcaState<U: Upper> {
+    Attached(Arc<HcaResources<U>>),
     /// It is about to get another. Sends wait.
     Changing,
     /// It has none. Sends fail.
     Absent,
 }
 
-impl<H: Host> Unpin for Footing<H> {}
+impl<U: Upper> Unpin for HcaState<U> {}
 
 /// The writable parameters that connections must act on: `timeout`, `keepalive` and `queue_depth`.
 type Tuning = (i32, i32, u32);
 
 /// One NID of this node.
 #[pin_data]
-pub(crate) struct Interface<H: Host> {
-    host: H,
+pub(crate) struct Interface<U: Upper> {
+    upper: U,
     pub(super) endpoint: Endpoint,
-    pub(super) port: Arc<Port<H>>,
+    pub(super) dev: Arc<Dev<U>>,
     settings: Settings,
     conns_per_peer: Atomic<u32>,
     /// The CPUs of each partition.
-    pub(super) layout: KVVec<KVec<u32>>,
-    pub(super) peers: Peers<H>,
-    /// Counts the connections that exist. A closed one does while the host holds its requests.
-    pub(super) living: Arc<Census>,
+    pub(super) cpt_cpus: KVVec<KVec<u32>>,
+    pub(super) peers: Peers<U>,
+    /// Counts the connections that exist. A closed one does while the upper layer holds its
+    /// requests.
+    pub(super) living: Arc<UseCount>,
     /// Counts the passive handshakes under way.
-    pub(super) handshakes: Arc<Census>,
+    pub(super) handshakes: Arc<UseCount>,
     #[pin]
-    pub(super) footing: SpinLock<Footing<H>>,
+    pub(super) hca_state: SpinLock<HcaState<U>>,
     #[pin]
     tuning: SpinLock<Tuning>,
     #[pin]
@@ -77,75 +78,76 @@ pub(crate) struct Interface<H: Host> {
     /// The traffic of connections that are gone. Held while summing the others', so that none is
     /// counted twice or missed.
     #[pin]
-    pub(super) past_traffic: Mutex<Traffic>,
+    pub(super) past_counters: Mutex<Counters>,
 }
 
-/// Keeps an interface up. Dropping it finalizes every message, and ends all calls of the host.
-pub(crate) struct Running<H: Host> {
-    interface: Arc<Interface<H>>,
-    _port: PortUse<H>,
+/// Keeps an interface up. Dropping it finalizes every message, and ends all calls of the upper
+/// layer.
+pub(crate) struct InterfaceGuard<U: Upper> {
+    interface: Arc<Interface<U>>,
+    _port: DevRef<U>,
 }
 
-impl<H: Host> Deref for Running<H> {
-    type Target = Arc<Interface<H>>;
+impl<U: Upper> Deref for InterfaceGuard<U> {
+    type Target = Arc<Interface<U>>;
 
-    fn deref(&self) -> &Arc<Interface<H>> {
+    fn deref(&self) -> &Arc<Interface<U>> {
         &self.interface
     }
 }
 
-impl<H: Host> Drop for Running<H> {
+impl<U: Upper> Drop for InterfaceGuard<U> {
     fn drop(&mut self) {
-        self.peers.seal();
+        self.peers.shut_down();
         self.peers
             .all()
-            .for_each(|peer| _ = peer.dismiss(Cause::Shutdown));
-        self.port.remove(self);
+            .for_each(|peer| _ = peer.delete(Cause::Shutdown));
+        self.dev.remove(self);
         self.peers.wait();
     }
 }
 
-impl<H: Host> Interface<H> {
-    /// Brings an interface up on `port`, with a partition for each list of CPUs in `layout`. Logs
+impl<U: Upper> Interface<U> {
+    /// Brings an interface up on `dev`, with a partition for each list of CPUs in `cpt_cpus`. Logs
     /// the cause if a setting is unusable.
     pub(crate) fn start(
-        port: PortUse<H>,
+        dev: DevRef<U>,
         settings: Settings,
-        layout: &[&[u32]],
-        host: H,
-    ) -> Result<Running<H>> {
+        cpt_cpus: &[&[u32]],
+        upper: U,
+    ) -> Result<InterfaceGuard<U>> {
         let settings = settings.effective()?;
         let endpoint = Endpoint {
-            nid: Nid::o2ib(settings.net, *port.port.local.ip()),
-            stamp: time::wall_micros().max(1),
+            nid: Nid::o2ib(settings.net, *dev.dev.local.ip()),
+            incarnation: time::wall_micros().max(1),
         };
-        let mut cpus = mem::filled(layout.len().max(1), KVec::new)?;
-        for (list, given) in cpus.iter_mut().zip(layout) {
+        let mut cpus = mem::filled(cpt_cpus.len().max(1), KVec::new)?;
+        for (list, given) in cpus.iter_mut().zip(cpt_cpus) {
             mem::allocate(|| list.extend_from_slice(given, GFP_KERNEL))?;
         }
 
-        let (peers, shared_port) = (Peers::new()?, port.port.clone());
-        let (living, handshakes) = (Census::new()?, Census::new()?);
+        let (peers, shared_dev) = (Peers::new()?, dev.dev.clone());
+        let (living, handshakes) = (UseCount::new()?, UseCount::new()?);
         let interface = mem::arc(try_pin_init!(Self {
-            host,
+            upper,
             endpoint,
-            port: shared_port,
+            dev: shared_dev,
             settings,
             conns_per_peer: Atomic::new(settings.sizes.conns_per_peer),
-            layout: cpus,
+            cpt_cpus: cpus,
             peers,
             living,
             handshakes,
-            footing <- new_spinlock!(Footing::Absent),
+            hca_state <- new_spinlock!(HcaState::Absent),
             tuning <- new_spinlock!(Tuning::default()),
             history <- History::new(),
-            past_traffic <- new_mutex!(Traffic::default()),
+            past_counters <- new_mutex!(Counters::default()),
         }))?;
 
-        port.port.add(&interface)?;
-        Ok(Running {
+        dev.dev.add(&interface)?;
+        Ok(InterfaceGuard {
             interface,
-            _port: port,
+            _port: dev,
         })
     }
 
@@ -154,9 +156,9 @@ impl<H: Host> Interface<H> {
         self.endpoint.nid
     }
 
-    /// Its host.
-    pub(crate) fn host(&self) -> &H {
-        &self.host
+    /// Its upper layer.
+    pub(crate) fn upper(&self) -> &U {
+        &self.upper
     }
 
     /// The settings in effect.
@@ -171,7 +173,7 @@ impl<H: Host> Interface<H> {
     pub(crate) fn timeout(&self) -> u32 {
         match u32::try_from(params::timeout()) {
             Ok(seconds @ 1..) => seconds,
-            _ => self.host.default_timeout().max(1),
+            _ => self.upper.default_timeout().max(1),
         }
     }
 
@@ -195,46 +197,44 @@ impl<H: Host> Interface<H> {
     }
 
     /// Our side of a handshake.
-    pub(super) fn local(&self) -> Local {
-        let most = self
-            .attachment()
-            .map_or(MAX_DEPTH, |on| on.adapter.max_depth());
+    pub(super) fn local(&self) -> LocalConfig {
+        let most = self.resources().map_or(MAX_DEPTH, |on| on.hca.max_depth());
 
-        Local {
+        LocalConfig {
             endpoint: self.endpoint,
             depth: self.wanted_depth().min(most),
         }
     }
 
-    /// Sends a message. It always comes back through [`Host::finalize`], perhaps before this
+    /// Sends a message. It always comes back through [`Upper::finalize`], perhaps before this
     /// returns. May sleep; unless called from a work item, also until a pool has an entry.
-    pub(crate) fn send(self: &Arc<Self>, outgoing: Outgoing<H>) {
+    pub(crate) fn send(self: &Arc<Self>, outgoing: Outgoing<U>) {
         let (to, too_long) = (outgoing.to, outgoing.message.span().len() > MAX_PAYLOAD);
-        let job = Job::send(outgoing);
+        let pending = PendingSend::send(outgoing);
 
         if too_long {
-            return job.fail(self, Failure::local(errno::EMSGSIZE));
+            return pending.fail(self, Failure::local(errno::EMSGSIZE));
         }
-        if let Some(claim) = self.peers.pick(to) {
+        if let Some(conn_ref) = self.peers.pick(to) {
             fault::stall("send");
-            return job.run(claim);
+            return pending.run(conn_ref);
         }
         match self.peer(to) {
-            Ok(peer) => peer.send(job),
-            Err(_) if self.peers.is_sealed() => {
-                job.fail(self, Cause::Shutdown.failure(Stage::Connecting))
+            Ok(peer) => peer.send(pending),
+            Err(_) if self.peers.is_shut_down() => {
+                pending.fail(self, Cause::Shutdown.failure(Stage::Connecting))
             }
-            Err(error) => job.fail(self, Failure::local(error.to_errno())),
+            Err(error) => pending.fail(self, Failure::local(error.to_errno())),
         }
     }
 
     /// The peer `nid`, which is created if need be.
-    pub(super) fn peer(self: &Arc<Self>, nid: Nid) -> Result<Pinned<H>> {
-        self.peers.pin(nid, |token| Peer::new(self, nid, token))
+    pub(super) fn peer(self: &Arc<Self>, nid: Nid) -> Result<PeerRef<U>> {
+        self.peers.get_ref(nid, |guard| Peer::new(self, nid, guard))
     }
 
     /// Its connections, in whatever state, though they may close at any time.
-    pub(super) fn conns(&self) -> impl Iterator<Item = Arc<Conn<H>>> + '_ {
+    pub(super) fn conns(&self) -> impl Iterator<Item = Arc<Conn<U>>> + '_ {
         self.peers.all().flat_map(Peer::conns)
     }
 
@@ -243,27 +243,27 @@ impl<H: Host> Interface<H> {
         (self.living.count() >= params::max_conns()).then_some("max_conns")
     }
 
-    pub(super) fn attachment(&self) -> Option<Arc<Attachment<H>>> {
-        match &*self.footing.lock() {
-            Footing::Attached(attachment) => Some(attachment.clone()),
+    pub(super) fn resources(&self) -> Option<Arc<HcaResources<U>>> {
+        match &*self.hca_state.lock() {
+            HcaState::Attached(resources) => Some(resources.clone()),
             _ => None,
         }
     }
 
-    /// Sets up pools on `adapter`, and lets connections use it.
-    pub(super) fn attach(self: &Arc<Self>, adapter: &Arc<Adapter>) -> Result {
-        let (nid, device) = (self.nid(), adapter.device());
-        let attachment = Attachment::new(self, adapter).inspect_err(|error| {
+    /// Sets up pools on `hca`, and lets connections use it.
+    pub(super) fn attach(self: &Arc<Self>, hca: &Arc<Hca>) -> Result {
+        let (nid, device) = (self.nid(), hca.device());
+        let resources = HcaResources::new(self, hca).inspect_err(|error| {
             let error = errno::Described(error.to_errno());
 
             log::problem!("{nid}: setting up pools on {device} failed with {error}");
         })?;
-        let (wanted, most) = (self.wanted_depth(), adapter.max_depth());
+        let (wanted, most) = (self.wanted_depth(), hca.max_depth());
 
         if wanted > most {
             log::info!("{nid}: the queues of {device} limit the depth to {most}, not {wanted}");
         }
-        *self.footing.lock() = Footing::Attached(attachment);
+        *self.hca_state.lock() = HcaState::Attached(resources);
         self.peers.all().for_each(|peer| peer.wake());
         Ok(())
     }
@@ -272,15 +272,15 @@ impl<H: Host> Interface<H> {
     /// says that another device is about to follow.
     pub(super) fn detach(&self, cause: Cause, changing: bool) {
         let next = match changing {
-            true => Footing::Changing,
-            false => Footing::Absent,
+            true => HcaState::Changing,
+            false => HcaState::Absent,
         };
-        let old = core::mem::replace(&mut *self.footing.lock(), next);
+        let old = core::mem::replace(&mut *self.hca_state.lock(), next);
 
-        if let Footing::Attached(attachment) = old {
-            attachment.seal();
+        if let HcaState::Attached(resources) = old {
+            resources.shut_down();
             self.peers.all().for_each(|peer| peer.close_conns(cause));
-            attachment.close();
+            resources.close();
         }
         self.peers.all().for_each(|peer| peer.wake());
     }
@@ -296,15 +296,15 @@ impl<H: Host> Interface<H> {
         if core::mem::replace(&mut *self.tuning.lock(), tuning) != tuning {
             self.conns().for_each(|conn| conn.wake());
         }
-        if let Some(attachment) = self.attachment() {
-            attachment.tick(now);
+        if let Some(resources) = self.resources() {
+            resources.tick(now);
         }
     }
 }
 
 /// What LNet's tools ask for.
 #[cfg(ko2iblnd_lnet)]
-impl<H: Host> Interface<H> {
+impl<U: Upper> Interface<U> {
     /// Changes how many connections are opened to a peer that has none.
     pub(crate) fn set_conns_per_peer(&self, conns: u16) {
         self.conns_per_peer.store(conns.max(1).into(), Relaxed);
@@ -312,8 +312,8 @@ impl<H: Host> Interface<H> {
 
     /// Calls `look` with its device, if it has one, under a spinlock.
     pub(crate) fn with_device<T>(&self, look: impl FnOnce(Option<&crate::rdma::Device>) -> T) -> T {
-        match &*self.footing.lock() {
-            Footing::Attached(attachment) => look(Some(attachment.adapter.device())),
+        match &*self.hca_state.lock() {
+            HcaState::Attached(resources) => look(Some(resources.hca.device())),
             _ => look(None),
         }
     }
@@ -334,12 +334,12 @@ impl<H: Host> Interface<H> {
 
     /// The peer's NID and the path MTU of the established connection at `index`.
     pub(crate) fn conn_at(&self, index: usize) -> Option<(Nid, u32)> {
-        let established = |conn: Arc<Conn<H>>| Some((conn.peer.nid, conn.established_mtu()?));
+        let established = |conn: Arc<Conn<U>>| Some((conn.peer.nid, conn.established_mtu()?));
 
         self.conns().filter_map(established).nth(index)
     }
 
-    fn matching(&self, nid: Option<Nid>) -> impl Iterator<Item = Arc<Peer<H>>> + '_ {
+    fn matching(&self, nid: Option<Nid>) -> impl Iterator<Item = Arc<Peer<U>>> + '_ {
         self.peers
             .all()
             .filter(move |peer| nid.is_none_or(|nid| nid == peer.nid))
@@ -357,7 +357,7 @@ impl<H: Host> Interface<H> {
     /// Also fails the sends that wait for those peers. Returns how many peers there were.
     pub(crate) fn delete_peers(&self, nid: Option<Nid>) -> usize {
         self.matching(nid)
-            .filter(|peer| peer.dismiss(Cause::PeerDeleted))
+            .filter(|peer| peer.delete(Cause::PeerDeleted))
             .count()
     }
 }

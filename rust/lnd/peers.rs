@@ -3,14 +3,14 @@
 //! The table of an interface's peers. A send locks one bucket of it.
 
 use super::{
-    conn::Claim,
-    peer::{Peer, Pinned},
-    walk, Host,
+    conn::ConnRef,
+    peer::{Peer, PeerRef},
+    walk, Upper,
 };
 use crate::{
     os::{
         mem,
-        wait::{Census, Token},
+        wait::{UseCount, UseGuard},
     },
     proto::nid::Nid,
 };
@@ -26,36 +26,36 @@ use kernel::{
 
 const BUCKET_BITS: u32 = 7;
 
-struct Tree<H: Host>(RBTree<Nid, Arc<Peer<H>>>);
+struct Tree<U: Upper>(RBTree<Nid, Arc<Peer<U>>>);
 
-impl<H: Host> Unpin for Tree<H> {}
+impl<U: Upper> Unpin for Tree<U> {}
 
 #[pin_data]
-struct Bucket<H: Host> {
+struct Bucket<U: Upper> {
     #[pin]
-    peers: SpinLock<Tree<H>>,
+    peers: SpinLock<Tree<U>>,
 }
 
-pub(super) struct Peers<H: Host> {
-    buckets: Pin<KVBox<[Bucket<H>]>>,
-    /// Counts the peers that may still call the host.
-    census: Arc<Census>,
-    /// Tested under a bucket's lock, so a scan that follows [`Self::seal`] misses no peer.
-    sealed: Atomic<bool>,
+pub(super) struct Peers<U: Upper> {
+    buckets: Pin<KVBox<[Bucket<U>]>>,
+    /// Counts the peers that may still call the upper layer.
+    use_count: Arc<UseCount>,
+    /// Tested under a bucket's lock, so a scan that follows [`Self::shut_down`] misses no peer.
+    shut: Atomic<bool>,
 }
 
-impl<H: Host> Peers<H> {
+impl<U: Upper> Peers<U> {
     pub(super) fn new() -> Result<Self> {
         let bucket = |_| try_pin_init!(Bucket { peers <- new_spinlock!(Tree(RBTree::new())) });
 
         Ok(Self {
             buckets: mem::allocate(|| KVBox::pin_slice(bucket, 1 << BUCKET_BITS, GFP_KERNEL))?,
-            census: Census::new()?,
-            sealed: Atomic::new(false),
+            use_count: UseCount::new()?,
+            shut: Atomic::new(false),
         })
     }
 
-    fn bucket(&self, nid: Nid) -> Option<&SpinLock<Tree<H>>> {
+    fn bucket(&self, nid: Nid) -> Option<&SpinLock<Tree<U>>> {
         // The kernel's `hash_64`.
         let index = nid.0.wrapping_mul(0x61c8_8646_80b5_83eb) >> (u64::BITS - BUCKET_BITS);
 
@@ -63,41 +63,41 @@ impl<H: Host> Peers<H> {
     }
 
     /// The next connection to `nid`, if it has an established one.
-    pub(super) fn pick(&self, nid: Nid) -> Option<Claim<H>> {
+    pub(super) fn pick(&self, nid: Nid) -> Option<ConnRef<U>> {
         self.bucket(nid)?.lock().0.get(&nid)?.pick()
     }
 
     /// The peer `nid`, which may leave the table at any time.
     #[cfg(ko2iblnd_lnet)]
-    pub(super) fn get(&self, nid: Nid) -> Option<Arc<Peer<H>>> {
+    pub(super) fn get(&self, nid: Nid) -> Option<Arc<Peer<U>>> {
         self.bucket(nid)?.lock().0.get(&nid).cloned()
     }
 
     /// Keeps the peer `nid` in the table, where `create` puts it if need be.
-    pub(super) fn pin(
+    pub(super) fn get_ref(
         &self,
         nid: Nid,
-        create: impl FnOnce(Token) -> Result<Arc<Peer<H>>>,
-    ) -> Result<Pinned<H>> {
+        create: impl FnOnce(UseGuard) -> Result<Arc<Peer<U>>>,
+    ) -> Result<PeerRef<U>> {
         let bucket = self.bucket(nid).ok_or(EINVAL)?;
 
         if let Some(peer) = bucket.lock().0.get(&nid) {
-            return Ok(peer.pin());
+            return Ok(peer.get_ref());
         }
 
         let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
-        let new = create(self.census.token())?;
+        let new = create(self.use_count.guard())?;
         let mut bucket = bucket.lock();
 
         match bucket.0.entry(nid) {
-            Entry::Occupied(entry) => Ok(entry.get().pin()),
-            Entry::Vacant(_) if self.is_sealed() => Err(ENODEV),
-            Entry::Vacant(entry) => Ok(entry.insert(new.clone(), node).pin()),
+            Entry::Occupied(entry) => Ok(entry.get().get_ref()),
+            Entry::Vacant(_) if self.is_shut_down() => Err(ENODEV),
+            Entry::Vacant(entry) => Ok(entry.insert(new.clone(), node).get_ref()),
         }
     }
 
     /// Takes `peer` out of the table if `unused` holds, which runs under the bucket's lock.
-    pub(super) fn reap(&self, peer: &Arc<Peer<H>>, unused: impl FnOnce() -> bool) {
+    pub(super) fn reap(&self, peer: &Arc<Peer<U>>, unused: impl FnOnce() -> bool) {
         let Some(mut bucket) = self.bucket(peer.nid).map(SpinLock::lock) else {
             return;
         };
@@ -113,7 +113,7 @@ impl<H: Host> Peers<H> {
     }
 
     /// Every peer that is in the table throughout. No lock is held between two of them.
-    pub(super) fn all(&self) -> impl Iterator<Item = Arc<Peer<H>>> + '_ {
+    pub(super) fn all(&self) -> impl Iterator<Item = Arc<Peer<U>>> + '_ {
         self.buckets.iter().flat_map(|bucket| {
             walk::by_key(move |from| {
                 let tree = bucket.peers.lock();
@@ -126,16 +126,16 @@ impl<H: Host> Peers<H> {
     }
 
     /// Admits no more peers.
-    pub(super) fn seal(&self) {
-        self.sealed.store(true, Relaxed);
+    pub(super) fn shut_down(&self) {
+        self.shut.store(true, Relaxed);
     }
 
-    pub(super) fn is_sealed(&self) -> bool {
-        self.sealed.load(Relaxed)
+    pub(super) fn is_shut_down(&self) -> bool {
+        self.shut.load(Relaxed)
     }
 
     /// Sleeps until every peer has left.
     pub(super) fn wait(&self) {
-        self.census.wait();
+        self.use_count.wait();
     }
 }

@@ -3,15 +3,15 @@
 //! Pools that grow without anybody spinning.
 //!
 //! One work item grows a pool, outside its lock. Meanwhile a thread that may wait sleeps; any other
-//! leaves its job in a backlog, which a second work item runs as entries come back.
+//! leaves its pending send in a backlog, which a second work item runs as entries come back.
 
 use super::{
-    conn::Claim,
-    driver::Services,
+    conn::ConnRef,
+    cpt::AllocContext,
+    driver::Workqueues,
     fifo::{Boxed, Fifo, Node},
-    job::Job,
-    partition::Site,
-    Host,
+    pending::PendingSend,
+    Upper,
 };
 use crate::{
     os::{
@@ -23,7 +23,7 @@ use crate::{
     },
     proto::{
         errno::Described,
-        stock::{self, Class, Stock, Take},
+        pool::{self, Class, PoolState, Take},
     },
 };
 use kernel::{
@@ -40,17 +40,17 @@ const GROW: u64 = 0;
 const DRAIN: u64 = 1;
 
 /// What a pool holds.
-pub(super) trait Entry<H: Host>: Send + Sized + 'static {
+pub(super) trait Entry<U: Upper>: Send + Sized + 'static {
     /// The pool's name in debugfs.
     const NAME: &'static str;
     /// About how much memory one takes.
     const BYTES: u32;
 
     /// Makes one. May sleep.
-    fn make(site: &Site) -> Result<Self>;
+    fn make(alloc: &AllocContext) -> Result<Self>;
 
-    /// Goes on with a job that was waiting for `entry`.
-    fn resume(entry: Boxed<Self>, job: Job<H>, claim: Claim<H>);
+    /// Goes on with a pending send that was waiting for `entry`.
+    fn resume(entry: Boxed<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>);
 }
 
 /// What has happened to a pool.
@@ -66,41 +66,41 @@ pub(super) struct Counters {
     /// Their sleeps: each trip round the loop is one.
     pub(super) trips: u64,
     /// The longest timeout of a sleep, in jiffies.
-    pub(super) longest_nap: usize,
-    /// Jobs that joined the backlog.
+    pub(super) longest_backoff: usize,
+    /// Pending sends that joined the backlog.
     pub(super) deferred: u64,
 }
 
 /// A pool at one moment.
 pub(super) struct Summary {
-    pub(super) stock: Stock,
+    pub(super) pool_state: PoolState,
     pub(super) sleepers: u32,
     pub(super) backlog: usize,
     pub(super) counters: Counters,
 }
 
-struct Deferred<H: Host> {
-    job: Job<H>,
-    claim: Claim<H>,
+struct Deferred<U: Upper> {
+    pending: PendingSend<U>,
+    conn_ref: ConnRef<U>,
 }
 
-struct State<H: Host, E> {
+struct State<U: Upper, E> {
     /// `None` once the pool is closed.
-    site: Option<Site>,
-    stock: Stock,
-    /// As many as the stock has free, the last to come back first.
+    alloc: Option<AllocContext>,
+    pool_state: PoolState,
+    /// As many as the pool state has free, the last to come back first.
     free: Fifo<E>,
-    answers: Fifo<Deferred<H>>,
-    requests: Fifo<Deferred<H>>,
+    answers: Fifo<Deferred<U>>,
+    requests: Fifo<Deferred<U>>,
     sleepers: u32,
     cooling: bool,
     counters: Counters,
 }
 
-impl<H: Host, E> Unpin for State<H, E> {}
+impl<U: Upper, E> Unpin for State<U, E> {}
 
-impl<H: Host, E> State<H, E> {
-    fn backlog(&mut self, class: Class) -> &mut Fifo<Deferred<H>> {
+impl<U: Upper, E> State<U, E> {
+    fn backlog(&mut self, class: Class) -> &mut Fifo<Deferred<U>> {
         match class {
             Class::Answer => &mut self.answers,
             Class::Request => &mut self.requests,
@@ -113,10 +113,10 @@ impl<H: Host, E> State<H, E> {
 }
 
 #[pin_data]
-pub(super) struct Pool<H: Host, E: Entry<H>> {
-    services: Services,
+pub(super) struct Pool<U: Upper, E: Entry<U>> {
+    workqueues: Workqueues,
     #[pin]
-    state: SpinLock<State<H, E>>,
+    state: SpinLock<State<U, E>>,
     /// Only requests sleep here, so any of them can use the entry that it is woken for.
     #[pin]
     sleepers: WaitQueue,
@@ -127,14 +127,14 @@ pub(super) struct Pool<H: Host, E: Entry<H>> {
 }
 
 impl_has_delayed_work! {
-    impl{H: Host, E: Entry<H>} HasDelayedWork<Self, GROW> for Pool<H, E> { self.grow }
+    impl{U: Upper, E: Entry<U>} HasDelayedWork<Self, GROW> for Pool<U, E> { self.grow }
 }
 
 impl_has_work! {
-    impl{H: Host, E: Entry<H>} HasWork<Self, DRAIN> for Pool<H, E> { self.drain }
+    impl{U: Upper, E: Entry<U>} HasWork<Self, DRAIN> for Pool<U, E> { self.drain }
 }
 
-impl<H: Host, E: Entry<H>> Pool<H, E> {
+impl<U: Upper, E: Entry<U>> Pool<U, E> {
     /// How many entries fit in `bytes`.
     pub(super) fn entries_in(bytes: u64) -> u32 {
         u32::try_from(bytes / u64::from(E::BYTES)).unwrap_or(u32::MAX)
@@ -146,13 +146,17 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
     }
 
     /// A pool of `step` entries and a reserve, which grows by as many at a time.
-    pub(super) fn new(services: &Services, site: &Site, step: u32) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        workqueues: &Workqueues,
+        alloc: &AllocContext,
+        step: u32,
+    ) -> Result<Arc<Self>> {
         let limit = Self::limit();
         let pool = mem::arc(pin_init!(Self {
-            services: services.clone(),
+            workqueues: workqueues.clone(),
             state <- new_spinlock!(State {
-                site: Some(site.clone()),
-                stock: Stock::new(step, (step / 16).max(2), limit),
+                alloc: Some(alloc.clone()),
+                pool_state: PoolState::new(step, (step / 16).max(2), limit),
                 free: Fifo::default(),
                 answers: Fifo::default(),
                 requests: Fifo::default(),
@@ -165,19 +169,19 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
             drain <- new_work!("Pool::drain"),
         }))?;
 
-        pool.fill(site)?;
-        pool.state.lock().stock.grown();
+        pool.fill(alloc)?;
+        pool.state.lock().pool_state.grown();
         Ok(pool)
     }
 
-    /// Makes the entries that the stock wants. Each can be taken as soon as it exists.
-    fn fill(self: &Arc<Self>, site: &Site) -> Result {
-        let wanted = self.state.lock().stock.wanted();
+    /// Makes the entries that the pool state wants. Each can be taken as soon as it exists.
+    fn fill(self: &Arc<Self>, alloc: &AllocContext) -> Result {
+        let wanted = self.state.lock().pool_state.wanted();
 
         for _ in 0..wanted {
-            let entry = Node::boxed(E::make(site)?)?;
+            let entry = Node::boxed(E::make(alloc)?)?;
 
-            self.shelve(entry, |stock| stock.add(1))
+            self.insert(entry, |pool_state| pool_state.add(1))
                 .then_some(())
                 .ok_or(ENODEV)?;
             task::yield_if_due();
@@ -186,14 +190,14 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
     }
 
     /// Makes `entry` free, and tells whoever waits. If the pool is closed, drops it instead.
-    fn shelve(self: &Arc<Self>, entry: Boxed<E>, count: impl FnOnce(&mut Stock)) -> bool {
+    fn insert(self: &Arc<Self>, entry: Boxed<E>, count: impl FnOnce(&mut PoolState)) -> bool {
         let mut state = self.state.lock();
 
-        if state.site.is_none() {
+        if state.alloc.is_none() {
             drop(state);
             return false;
         }
-        count(&mut state.stock);
+        count(&mut state.pool_state);
         state.free.push_front(entry);
 
         let (backlog, sleepers) = (state.has_backlog(), state.sleepers > 0);
@@ -208,12 +212,12 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
 
     /// Gives an entry back. May sleep.
     pub(super) fn put(self: &Arc<Self>, entry: Boxed<E>) {
-        self.shelve(entry, Stock::put);
+        self.insert(entry, PoolState::put);
     }
 
-    fn take_locked(self: &Arc<Self>, state: &mut State<H, E>, class: Class) -> Option<Boxed<E>> {
-        state.site.as_ref()?;
-        match state.stock.take(class) {
+    fn take_locked(self: &Arc<Self>, state: &mut State<U, E>, class: Class) -> Option<Boxed<E>> {
+        state.alloc.as_ref()?;
+        match state.pool_state.take(class) {
             Take::Granted => return state.free.pop(),
             Take::Grow => work::kick(self),
             Take::Wait => {}
@@ -221,7 +225,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         None
     }
 
-    /// Takes an entry if one is free, and no job of `class` is waiting for it.
+    /// Takes an entry if one is free, and no pending send of `class` is waiting for it.
     pub(super) fn take(self: &Arc<Self>, class: Class) -> Option<Boxed<E>> {
         let mut state = self.state.lock();
 
@@ -241,18 +245,18 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         state.counters.waits += 1;
         drop(state);
 
-        for nap in stock::naps(msecs_to_jiffies(1000)) {
+        for backoff in pool::backoffs(msecs_to_jiffies(1000)) {
             let mut done = false;
 
-            self.sleepers.sleep(nap, || {
+            self.sleepers.sleep(backoff, || {
                 entry = self.take(Class::Request);
 
                 let mut state = self.state.lock();
-                done = entry.is_some() || state.site.is_none() || hopeless() || task::is_dying();
+                done = entry.is_some() || state.alloc.is_none() || hopeless() || task::is_dying();
                 if !done {
-                    trace::pool_sleep(nap, E::NAME);
+                    trace::pool_sleep(backoff, E::NAME);
                     state.counters.trips += 1;
-                    state.counters.longest_nap = state.counters.longest_nap.max(nap);
+                    state.counters.longest_backoff = state.counters.longest_backoff.max(backoff);
                 }
                 done
             });
@@ -263,7 +267,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
 
         let mut state = self.state.lock();
         state.sleepers -= 1;
-        let spare = state.sleepers > 0 && state.stock.has(Class::Request);
+        let spare = state.sleepers > 0 && state.pool_state.has(Class::Request);
         drop(state);
         // It may have used up the wake-up of an entry that it didn't take.
         if spare {
@@ -272,16 +276,16 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         entry
     }
 
-    /// Leaves `job` to be resumed with an entry, or to fail at its deadline.
-    pub(super) fn defer(self: &Arc<Self>, job: Job<H>, claim: Claim<H>) {
-        let class = job.class();
-        let deferred = match Node::try_box(Deferred { job, claim }) {
+    /// Leaves `pending` to be resumed with an entry, or to fail at its deadline.
+    pub(super) fn defer(self: &Arc<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>) {
+        let class = pending.class();
+        let deferred = match Node::try_box(Deferred { pending, conn_ref }) {
             Ok(deferred) => deferred,
-            Err(Deferred { job, claim }) => return job.give_up(&claim),
+            Err(Deferred { pending, conn_ref }) => return pending.give_up(&conn_ref),
         };
         let mut state = self.state.lock();
 
-        if state.site.is_none() {
+        if state.alloc.is_none() {
             drop(state);
             return Self::give_up([deferred]);
         }
@@ -292,15 +296,16 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         work::wake::<_, DRAIN>(self);
     }
 
-    fn give_up(deferred: impl IntoIterator<Item = Boxed<Deferred<H>>>) {
-        for Deferred { job, claim } in deferred.into_iter().map(Node::unbox) {
-            job.give_up(&claim);
+    fn give_up(deferred: impl IntoIterator<Item = Boxed<Deferred<U>>>) {
+        for Deferred { pending, conn_ref } in deferred.into_iter().map(Node::unbox) {
+            pending.give_up(&conn_ref);
         }
     }
 
-    /// Fails the jobs whose deadline has passed or whose connection has closed.
+    /// Fails the pending sends whose deadline has passed or whose connection has closed.
     pub(super) fn expire(&self, now: Time) {
-        let hopeless = |deferred: &Deferred<H>| deferred.job.is_hopeless(&deferred.claim, now);
+        let hopeless =
+            |deferred: &Deferred<U>| deferred.pending.is_hopeless(&deferred.conn_ref, now);
         let mut state = self.state.lock();
         let expired = [
             state.answers.take_if(hopeless),
@@ -311,7 +316,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         Self::give_up(expired.into_iter().flatten());
     }
 
-    /// Like [`Self::expire`], and has the sleepers look at their own jobs.
+    /// Like [`Self::expire`], and has the sleepers look at their own pending sends.
     pub(super) fn purge(&self) {
         self.expire(Time::now());
         self.sleepers.wake_all();
@@ -321,7 +326,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
     pub(super) fn trim(&self) {
         let mut surplus = Fifo::default();
         let mut state = self.state.lock();
-        let count = state.stock.trim();
+        let count = state.pool_state.trim();
 
         state.counters.trimmed += u64::from(count);
         state
@@ -335,11 +340,11 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
     /// Frees its entries, now or as they come back. Its work items may still be running.
     pub(super) fn close(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        let (site, free) = (state.site.take(), state.free.take_all());
+        let (alloc, free) = (state.alloc.take(), state.free.take_all());
         let backlog = [state.answers.take_all(), state.requests.take_all()];
 
         drop(state);
-        drop((free, site));
+        drop((free, alloc));
         Self::give_up(backlog.into_iter().flatten());
         self.sleepers.wake_all();
         work::kick(self);
@@ -349,7 +354,7 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
         let state = self.state.lock();
 
         Summary {
-            stock: state.stock.clone(),
+            pool_state: state.pool_state.clone(),
             sleepers: state.sleepers,
             backlog: state.answers.len() + state.requests.len(),
             counters: state.counters,
@@ -357,26 +362,26 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
     }
 
     /// Grows by one step. Returns whether that went well.
-    fn grow(self: &Arc<Self>, site: &Site) -> bool {
+    fn grow(self: &Arc<Self>, alloc: &AllocContext) -> bool {
         let start = Time::now();
         #[cfg(ko2iblnd_test)]
         while Time::now() < start.after(params::test_grow_delay_ms().into())
-            && self.state.lock().site.is_some()
+            && self.state.lock().alloc.is_some()
         {
             kernel::time::delay::fsleep(kernel::time::Delta::from_millis(50));
         }
-        let result = self.fill(site);
+        let result = self.fill(alloc);
 
         let mut state = self.state.lock();
         let (nanos, errno) = (
             Time::now().nanos_since(start),
             result.err().map_or(0, Error::to_errno),
         );
-        trace::pool_growth(state.stock.size(), nanos / 1000, errno, E::NAME);
+        trace::pool_growth(state.pool_state.size(), nanos / 1000, errno, E::NAME);
         state.counters.growth_ns += nanos;
         match result {
             Ok(()) => state.counters.growths += 1,
-            Err(_) if state.site.is_none() => {}
+            Err(_) if state.alloc.is_none() => {}
             Err(_) => {
                 state.counters.failed_growths += 1;
                 state.cooling = true;
@@ -393,31 +398,31 @@ impl<H: Host, E: Entry<H>> Pool<H, E> {
     }
 }
 
-impl<H: Host, E: Entry<H>> WorkItem<GROW> for Pool<H, E> {
+impl<U: Upper, E: Entry<U>> WorkItem<GROW> for Pool<U, E> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
         let mut state = this.state.lock();
-        let (site, cooled) = (state.site.clone(), core::mem::take(&mut state.cooling));
+        let (alloc, cooled) = (state.alloc.clone(), core::mem::take(&mut state.cooling));
         drop(state);
 
-        let Some(site) = site else { return };
-        if !cooled && !this.grow(&site) {
-            // The stock still counts as growing, so nobody starts another growth meanwhile.
+        let Some(alloc) = alloc else { return };
+        if !cooled && !this.grow(&alloc) {
+            // The pool state still counts as growing, so nobody starts another growth meanwhile.
             return work::arm(&this, Time::now().after(COOL_OFF_MS));
         }
 
-        this.state.lock().stock.grown();
+        this.state.lock().pool_state.grown();
         this.sleepers.wake_all();
         work::wake::<_, DRAIN>(&this);
     }
 }
 
-impl<H: Host, E: Entry<H>> WorkItem<DRAIN> for Pool<H, E> {
+impl<U: Upper, E: Entry<U>> WorkItem<DRAIN> for Pool<U, E> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let next = |state: &mut State<H, E>, class| {
+        let next = |state: &mut State<U, E>, class| {
             state.backlog(class).front()?;
             Some((this.take_locked(state, class)?, state.backlog(class).pop()?))
         };
@@ -426,7 +431,7 @@ impl<H: Host, E: Entry<H>> WorkItem<DRAIN> for Pool<H, E> {
             let mut state = this.state.lock();
             let ready =
                 next(&mut state, Class::Answer).or_else(|| next(&mut state, Class::Request));
-            let spare = state.sleepers > 0 && state.stock.has(Class::Request);
+            let spare = state.sleepers > 0 && state.pool_state.has(Class::Request);
             drop(state);
 
             let Some((entry, deferred)) = ready else {
@@ -436,19 +441,19 @@ impl<H: Host, E: Entry<H>> WorkItem<DRAIN> for Pool<H, E> {
                 }
                 return;
             };
-            let Deferred { job, claim } = Node::unbox(deferred);
+            let Deferred { pending, conn_ref } = Node::unbox(deferred);
 
-            E::resume(entry, job, claim);
+            E::resume(entry, pending, conn_ref);
             task::yield_if_due();
         }
     }
 }
 
-impl<H: Host, E: Entry<H>, const ID: u64> Task<ID> for Pool<H, E>
+impl<U: Upper, E: Entry<U>, const ID: u64> Task<ID> for Pool<U, E>
 where
     Self: WorkItem<ID, Pointer = Arc<Self>> + kernel::workqueue::HasWork<Self, ID>,
 {
     fn queue(&self) -> &WorkQueue {
-        &self.services.pools
+        &self.workqueues.pools
     }
 }

@@ -4,7 +4,9 @@
 
 use crate::{
     os::time,
-    proto::{handshake::Refusal, health::Cause, nid::Nid, peer::Rejection, reject::Why},
+    proto::{
+        handshake::LocalReject, health::Cause, nid::Nid, peer::RemoteReject, reject::RejectReason,
+    },
 };
 use core::{fmt, net::Ipv4Addr};
 use kernel::{new_spinlock, prelude::*, sync::SpinLock};
@@ -60,20 +62,20 @@ macro_rules! traffic {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// The counters of a connection, or of several.
         #[derive(Clone, Copy, Default)]
-        pub(super) struct Traffic {
+        pub(super) struct Counters {
             $($(#[$doc])* pub(super) $name: u64,)*
-            /// From a send by the host until it succeeded.
+            /// From a send by the upper layer until it succeeded.
             pub(super) latency: Histogram,
         }
 
-        impl Traffic {
+        impl Counters {
             pub(super) fn add(&mut self, other: &Self) {
                 $(self.$name = self.$name.wrapping_add(other.$name);)*
                 self.latency.add(&other.latency);
             }
         }
 
-        impl fmt::Display for Traffic {
+        impl fmt::Display for Counters {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 $(write!(f, concat!(stringify!($name), "={} "), self.$name)?;)*
                 write!(f, "latency_p50_us={} ", self.latency.percentile(50))?;
@@ -84,11 +86,11 @@ macro_rules! traffic {
 }
 
 traffic! {
-    /// The host's messages that were sent with success.
+    /// The upper layer's messages that were sent with success.
     messages_sent,
-    /// The requests that were given to the host.
+    /// The requests that were given to the upper layer.
     messages_received,
-    /// The host's messages, sent or being received, that failed on a connection.
+    /// The upper layer's messages, sent or being received, that failed on a connection.
     messages_failed,
     /// Payload, whether in messages or written.
     bytes_sent,
@@ -113,27 +115,27 @@ traffic! {
 
 /// Something that ended a connection or a request.
 #[derive(Clone, Copy)]
-pub(super) enum Ending {
+pub(super) enum CloseEvent {
     Closed(Nid, Cause),
-    Refused(Ipv4Addr, Refusal, Why),
+    Refused(Ipv4Addr, LocalReject, RejectReason),
 }
 
 /// The counts of endings.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Endings {
+pub(super) struct CloseCounts {
     pub(super) closes: [u64; Cause::NAMES.len()],
-    pub(super) rejects_sent: [u64; Why::NAMES.len()],
-    pub(super) rejects_received: [u64; Why::NAMES.len()],
+    pub(super) rejects_sent: [u64; RejectReason::NAMES.len()],
+    pub(super) rejects_received: [u64; RejectReason::NAMES.len()],
     /// Requests and attempts that met one of the `max_` parameters.
     pub(super) limited: u64,
 }
 
 const LATEST: usize = 64;
 
-struct Book {
-    counts: Endings,
+struct CloseLog {
+    counts: CloseCounts,
     /// A ring, with the wall-clock microseconds of each ending.
-    latest: [Option<(u64, Ending)>; LATEST],
+    latest: [Option<(u64, CloseEvent)>; LATEST],
     written: usize,
 }
 
@@ -141,7 +143,7 @@ struct Book {
 #[pin_data]
 pub(super) struct History {
     #[pin]
-    book: SpinLock<Book>,
+    log: SpinLock<CloseLog>,
 }
 
 fn count(counters: &mut [u64], index: usize) {
@@ -153,30 +155,30 @@ fn count(counters: &mut [u64], index: usize) {
 impl History {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            book <- new_spinlock!(init!(Book {
-                counts: Endings::default(),
+            log <- new_spinlock!(init!(CloseLog {
+                counts: CloseCounts::default(),
                 latest <- pin_init::init_array_from_fn(|_| None),
                 written: 0,
             })),
         })
     }
 
-    fn note(&self, ending: Ending, tally: impl FnOnce(&mut Endings)) {
+    fn note(&self, event: CloseEvent, tally: impl FnOnce(&mut CloseCounts)) {
         let when = time::wall_micros();
-        let book = &mut *self.book.lock();
+        let log = &mut *self.log.lock();
 
-        tally(&mut book.counts);
-        if let Some(slot) = book.latest.get_mut(book.written % LATEST) {
-            *slot = Some((when, ending));
+        tally(&mut log.counts);
+        if let Some(slot) = log.latest.get_mut(log.written % LATEST) {
+            *slot = Some((when, event));
         }
-        book.written += 1;
+        log.written += 1;
     }
 
     pub(super) fn closed(&self, peer: Nid, cause: Cause) {
-        self.note(Ending::Closed(peer, cause), |counts| {
+        self.note(CloseEvent::Closed(peer, cause), |counts| {
             count(&mut counts.closes, cause.index());
             match cause {
-                Cause::Rejected(Rejection::Peer(reject)) => {
+                Cause::Rejected(RemoteReject::Peer(reject)) => {
                     count(&mut counts.rejects_received, reject.why.index())
                 }
                 Cause::Limit(_) => counts.limited += 1,
@@ -185,22 +187,22 @@ impl History {
         });
     }
 
-    pub(super) fn refused(&self, source: Ipv4Addr, refusal: Refusal, why: Why) {
-        self.note(Ending::Refused(source, refusal, why), |counts| {
+    pub(super) fn refused(&self, source: Ipv4Addr, refusal: LocalReject, why: RejectReason) {
+        self.note(CloseEvent::Refused(source, refusal, why), |counts| {
             count(&mut counts.rejects_sent, why.index());
-            counts.limited += u64::from(matches!(refusal, Refusal::Limit(_)));
+            counts.limited += u64::from(matches!(refusal, LocalReject::Limit(_)));
         });
     }
 
-    pub(super) fn counts(&self) -> Endings {
-        self.book.lock().counts
+    pub(super) fn counts(&self) -> CloseCounts {
+        self.log.lock().counts
     }
 
     /// The latest endings with their times, oldest first.
-    pub(super) fn latest(&self) -> impl Iterator<Item = (u64, Ending)> + '_ {
-        let end = self.book.lock().written;
+    pub(super) fn latest(&self) -> impl Iterator<Item = (u64, CloseEvent)> + '_ {
+        let end = self.log.lock().written;
 
         (end.saturating_sub(LATEST)..end)
-            .filter_map(|at| *self.book.lock().latest.get(at % LATEST)?)
+            .filter_map(|at| *self.log.lock().latest.get(at % LATEST)?)
     }
 }

@@ -2,17 +2,18 @@
 
 //! The descriptor of a message being sent, which is the cookie of its work requests.
 //!
-//! A tx has one owner at a time: its pool, a queue, the send queue or the table of exchanges. It
-//! holds the host's message, so that can only be finalized once, by whoever finishes the tx.
+//! A tx has one owner at a time: its pool, a queue, the send queue or the table of pending replies.
+//! It holds the upper layer's message, so that can only be finalized once, by whoever finishes the
+//! tx.
 
 use super::{
-    conn::Claim,
+    conn::ConnRef,
+    cpt::AllocContext,
     fifo::{Boxed, Fifo},
-    job::Job,
-    partition::Site,
+    pending::PendingSend,
     pool::Entry,
-    stats::Traffic,
-    Host,
+    stats::Counters,
+    Upper,
 };
 use crate::{
     os::{params, time::Time},
@@ -20,7 +21,7 @@ use crate::{
         codec::{Order, Writer},
         errno,
         health::{Cause, Failure, Outcome, Stage},
-        transfer::{Carriage, Scatter},
+        transfer::{Scatter, TransferMode},
         wire::{self, Completion, Cookie, Descriptor, Frag, Frags, Kind, LnetHeader},
     },
     rdma::{Costs, Memory, Region, SendBuffer},
@@ -34,11 +35,11 @@ const _: () = assert!(FRAGS_AT + wire::MAX_FRAGS as usize * Frag::SIZE <= wire::
 /// The most that a message without a payload takes: a GET_REQ with two fragments.
 const CONTROL_SIZE: usize = 160;
 /// A transfer of more than this is worth a doorbell and a send of its own.
-const HEAVY: usize = 16 << 10;
+const LARGE: usize = 16 << 10;
 
 /// A message that has its credits, and stands in its tx's buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Sealed {
+pub(super) struct Packed {
     pub(super) kind: Kind,
     /// The exchange that it opens.
     pub(super) cookie: Option<Cookie>,
@@ -65,7 +66,7 @@ impl Writes {
 }
 
 /// What a tx posts next, or has posted.
-pub(super) enum Step {
+pub(super) enum TxOp {
     Idle,
     Noop,
     /// With its payload in the buffer already.
@@ -80,7 +81,7 @@ pub(super) enum Step {
     Invalidate,
 }
 
-impl Step {
+impl TxOp {
     /// What it posts, as a word.
     pub(super) fn name(&self) -> &'static str {
         match self {
@@ -97,93 +98,93 @@ impl Step {
 }
 
 /// The means to lend a message's memory to the device.
-pub(super) type Bulk<H> = Region<<H as Host>::Message>;
+pub(super) type MrEntry<U> = Region<<U as Upper>::Message>;
 
-pub(super) struct Tx<H: Host> {
+pub(super) struct Tx<U: Upper> {
     pub(super) buffer: SendBuffer,
-    pub(super) step: Step,
-    /// The host's message, unless `bulk` holds it.
-    pub(super) message: Option<H::Message>,
-    pub(super) bulk: Option<Boxed<Bulk<H>>>,
-    /// What the host is told if nothing else goes wrong.
-    pub(super) verdict: Outcome,
+    pub(super) op: TxOp,
+    /// The upper layer's message, unless `mr` holds it.
+    pub(super) message: Option<U::Message>,
+    pub(super) mr: Option<Boxed<MrEntry<U>>>,
+    /// What the upper layer is told if nothing else goes wrong.
+    pub(super) status: Outcome,
     /// The message that is being posted, until its send completes.
-    pub(super) sealed: Option<Sealed>,
+    pub(super) packed: Option<Packed>,
     /// The messages that follow it in the same send.
-    pub(super) riders: Fifo<Self>,
+    pub(super) bundled: Fifo<Self>,
     /// The number of its first posted request, which links its post to its completion in a trace.
     pub(super) post_id: u32,
-    /// When the host sent it, unless it is an answer.
+    /// When the upper layer sent it, unless it is an answer.
     pub(super) born: Option<Time>,
     /// When its present deadline began to run.
     pub(super) since: Time,
 }
 
-impl<H: Host> Tx<H> {
+impl<U: Upper> Tx<U> {
     /// A tx for messages of up to `size` bytes.
-    pub(super) fn new(site: &Site, size: usize) -> Result<Self> {
+    pub(super) fn new(alloc: &AllocContext, size: usize) -> Result<Self> {
         Ok(Self {
-            buffer: SendBuffer::new(site.adapter.device(), size, site.node)?,
-            step: Step::Idle,
+            buffer: SendBuffer::new(alloc.hca.device(), size, alloc.node)?,
+            op: TxOp::Idle,
             message: None,
-            bulk: None,
-            verdict: Ok(0),
-            sealed: None,
-            riders: Fifo::default(),
+            mr: None,
+            status: Ok(0),
+            packed: None,
+            bundled: Fifo::default(),
             post_id: 0,
             born: None,
             since: Time::default(),
         })
     }
 
-    /// If the host sent it: its header, how it travels, and when that was.
-    pub(super) fn request(&self) -> Option<(LnetHeader, Carriage, Time)> {
-        let (header, carriage) = match self.step {
-            Step::Immediate(header) => (header, Carriage::Immediate),
-            Step::PutReq(header) => (header, Carriage::Put),
-            Step::GetReq(header) => (header, Carriage::Get),
+    /// If the upper layer sent it: its header, how it travels, and when that was.
+    pub(super) fn request(&self) -> Option<(LnetHeader, TransferMode, Time)> {
+        let (header, mode) = match self.op {
+            TxOp::Immediate(header) => (header, TransferMode::Immediate),
+            TxOp::PutReq(header) => (header, TransferMode::Put),
+            TxOp::GetReq(header) => (header, TransferMode::Get),
             _ => return None,
         };
 
-        Some((header, carriage, self.born?))
+        Some((header, mode, self.born?))
     }
 
     /// The length of the message's memory.
     pub(super) fn len(&self) -> usize {
-        let lent = self.bulk.as_ref().and_then(|bulk| bulk.memory());
+        let mapped = self.mr.as_ref().and_then(|mr| mr.memory());
 
         self.message
             .as_ref()
-            .or(lent)
+            .or(mapped)
             .map_or(0, |message| message.span().len())
     }
 
-    fn lend(
+    fn map(
         &mut self,
-        lend: impl FnOnce(&mut Bulk<H>, H::Message) -> Result<(), (Error, H::Message)>,
+        map: impl FnOnce(&mut MrEntry<U>, U::Message) -> Result<(), (Error, U::Message)>,
     ) -> Result {
-        let bulk = self.bulk.as_mut().ok_or(EINVAL)?;
+        let mr = self.mr.as_mut().ok_or(EINVAL)?;
 
-        lend(bulk, self.message.take().ok_or(EINVAL)?).map_err(|(error, message)| {
+        map(mr, self.message.take().ok_or(EINVAL)?).map_err(|(error, message)| {
             self.message = Some(message);
             error
         })
     }
 
-    pub(super) fn lend_source(&mut self) -> Result {
-        self.lend(Region::lend_source)
+    pub(super) fn map_source(&mut self) -> Result {
+        self.map(Region::map_source)
     }
 
-    pub(super) fn lend_sink(&mut self) -> Result {
-        self.lend(Region::lend_sink)
+    pub(super) fn map_sink(&mut self) -> Result {
+        self.map(Region::map_sink)
     }
 
     /// Ends the peer's exchange `cookie` with `status`, which is 0 or an error, and no write.
     pub(super) fn refuse(&mut self, kind: Kind, cookie: Cookie, status: i32) {
         if status < 0 {
-            self.verdict = Err(Failure::local(status));
+            self.status = Err(Failure::local(status));
         }
-        self.step = Step::End(kind, Completion { cookie, status }, None);
+        self.op = TxOp::End(kind, Completion { cookie, status }, None);
     }
 
     /// Writes the first `len` bytes of the source to `sink`, and ends the peer's exchange `cookie`.
@@ -211,17 +212,17 @@ impl<H: Host> Tx<H> {
             scatter,
         };
 
-        self.verdict = Ok(len);
-        self.step = Step::End(kind, Completion { cookie, status }, Some(writes));
+        self.status = Ok(len);
+        self.op = TxOp::End(kind, Completion { cookie, status }, Some(writes));
     }
 
     /// The most work requests that it posts next.
     pub(super) fn slots(&self, costs: Costs) -> u32 {
-        match (&self.step, &self.bulk) {
-            (Step::GetReq(_) | Step::PutAck(_), _) => costs.registration + 1,
+        match (&self.op, &self.mr) {
+            (TxOp::GetReq(_) | TxOp::PutAck(_), _) => costs.registration + 1,
             // A write ends when its entries are used up, or at the end of a fragment.
-            (Step::End(_, _, Some(writes)), Some(bulk)) if writes.scatter.left() > 0 => {
-                bulk.segments().checked_div(costs.sges).unwrap_or(0) + writes.frags as u32 + 1
+            (TxOp::End(_, _, Some(writes)), Some(mr)) if writes.scatter.left() > 0 => {
+                mr.segments().checked_div(costs.sges).unwrap_or(0) + writes.frags as u32 + 1
             }
             _ => 1,
         }
@@ -229,105 +230,105 @@ impl<H: Host> Tx<H> {
 
     /// The size of its message. Until it is sealed, that may be too much.
     pub(super) fn size(&self) -> usize {
-        match (self.sealed, &self.step) {
-            (Some(sealed), _) => sealed.size,
-            (None, Step::Immediate(_)) => wire::PAYLOAD_OFFSET + self.len(),
+        match (self.packed, &self.op) {
+            (Some(packed), _) => packed.size,
+            (None, TxOp::Immediate(_)) => wire::PAYLOAD_OFFSET + self.len(),
             (None, _) => CONTROL_SIZE,
         }
     }
 
     /// Whether its transfer is too large to wait for company.
-    pub(super) fn is_heavy(&self) -> bool {
-        self.len() > HEAVY
+    pub(super) fn is_large(&self) -> bool {
+        self.len() > LARGE
     }
 
-    /// `tx`, and then its riders.
-    pub(super) fn with_riders(mut tx: Boxed<Self>) -> impl Iterator<Item = Boxed<Self>> {
-        let mut all = tx.riders.take_all();
+    /// `tx`, and then its bundled messages.
+    pub(super) fn with_bundled(mut tx: Boxed<Self>) -> impl Iterator<Item = Boxed<Self>> {
+        let mut all = tx.bundled.take_all();
 
         all.push_front(tx);
         all
     }
 
-    /// Gives it the verdict for having reached `stage` when its connection failed. Returns false
+    /// Gives it the status for having reached `stage` when its connection failed. Returns false
     /// for a NOOP, which is nobody's message and no pool's entry.
     pub(super) fn abort(&mut self, cause: Cause, stage: Stage) -> bool {
-        match self.step {
-            Step::Noop => return false,
+        match self.op {
+            TxOp::Noop => return false,
             // Its transfer is over, and unloading kills the key another way.
-            Step::Invalidate => {}
+            TxOp::Invalidate => {}
             // The peer has its PUT_REQ, so LNet must not take it for unsent.
-            Step::End(Kind::PutDone, ..) if stage == Stage::Queued => {
-                self.verdict = Err(cause.failure(Stage::Sending))
+            TxOp::End(Kind::PutDone, ..) if stage == Stage::Queued => {
+                self.status = Err(cause.failure(Stage::Sending))
             }
-            _ => self.verdict = Err(cause.failure(stage)),
+            _ => self.status = Err(cause.failure(stage)),
         }
         true
     }
 
     /// Counts it, now that it is over.
-    pub(super) fn count_in(&self, traffic: &mut Traffic) {
-        let lent = self.bulk.as_ref().filter(|bulk| bulk.memory().is_some());
+    pub(super) fn count_in(&self, traffic: &mut Counters) {
+        let mapped = self.mr.as_ref().filter(|mr| mr.memory().is_some());
 
-        match self.verdict {
-            Ok(len) if lent.is_some_and(|bulk| bulk.window().is_some()) => {
+        match self.status {
+            Ok(len) if mapped.is_some_and(|mr| mr.remote_desc().is_some()) => {
                 traffic.bytes_received += len as u64
             }
             Ok(len) => traffic.bytes_sent += len as u64,
             Err(_) => {
-                traffic.messages_failed += u64::from(lent.is_some() || self.message.is_some())
+                traffic.messages_failed += u64::from(mapped.is_some() || self.message.is_some())
             }
         }
-        if let (Ok(_), Some(born)) = (self.verdict, self.born) {
+        if let (Ok(_), Some(born)) = (self.status, self.born) {
             traffic.messages_sent += 1;
             traffic.latency.record(Time::now().nanos_since(born));
         }
     }
 
-    /// Makes it idle. Returns the message, whose memory no device can reach, and the bulk entry.
+    /// Makes it idle. Returns the message, whose memory no device can reach, and the MR entry.
     /// May sleep.
-    pub(super) fn unload(&mut self) -> (Option<H::Message>, Option<Boxed<Bulk<H>>>) {
-        let mut bulk = self.bulk.take();
-        let lent = bulk
+    pub(super) fn unload(&mut self) -> (Option<U::Message>, Option<Boxed<MrEntry<U>>>) {
+        let mut mr = self.mr.take();
+        let mapped = mr
             .as_mut()
-            .and_then(|bulk| bulk.release(self.verdict.unwrap_or(0)));
+            .and_then(|mr| mr.release(self.status.unwrap_or(0)));
 
-        (self.step, self.sealed, self.born) = (Step::Idle, None, None);
-        (self.message.take().or(lent), bulk)
+        (self.op, self.packed, self.born) = (TxOp::Idle, None, None);
+        (self.message.take().or(mapped), mr)
     }
 }
 
-impl<H: Host> Entry<H> for Tx<H> {
+impl<U: Upper> Entry<U> for Tx<U> {
     const NAME: &'static str = "tx";
     const BYTES: u32 = (wire::MAX_MESSAGE + size_of::<Self>()) as u32;
 
-    fn make(site: &Site) -> Result<Self> {
-        Self::new(site, wire::MAX_MESSAGE)
+    fn make(alloc: &AllocContext) -> Result<Self> {
+        Self::new(alloc, wire::MAX_MESSAGE)
     }
 
-    fn resume(entry: Boxed<Self>, job: Job<H>, claim: Claim<H>) {
-        job.run_in(entry, claim);
+    fn resume(entry: Boxed<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>) {
+        pending.run_in(entry, conn_ref);
     }
 }
 
-impl<H: Host> Entry<H> for Bulk<H> {
+impl<U: Upper> Entry<U> for MrEntry<U> {
     const NAME: &'static str = "mr";
     /// For each fragment, a scatterlist entry and the device's record of the page.
     const BYTES: u32 = wire::MAX_FRAGS as u32 * 48 + size_of::<Self>() as u32;
 
-    fn make(site: &Site) -> Result<Self> {
+    fn make(alloc: &AllocContext) -> Result<Self> {
         let gaps = params::use_fastreg_gaps() != 0;
 
         Region::new(
-            &site.adapter.pd,
+            &alloc.hca.pd,
             wire::MAX_PAYLOAD,
             wire::MAX_FRAGS.into(),
             gaps,
-            site.node,
+            alloc.node,
         )
     }
 
-    fn resume(entry: Boxed<Self>, job: Job<H>, claim: Claim<H>) {
-        job.run_with(entry, claim);
+    fn resume(entry: Boxed<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>) {
+        pending.run_with(entry, conn_ref);
     }
 }

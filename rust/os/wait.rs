@@ -94,19 +94,19 @@ impl WaitQueue {
     }
 }
 
-/// Counts the holders of [`Token`]s, so that somebody can wait until there are none.
+/// Counts the holders of [`UseGuard`]s, so that somebody can wait until there are none.
 #[pin_data]
-pub(crate) struct Census {
+pub(crate) struct UseCount {
     count: Atomic<u32>,
     #[pin]
     none: WaitQueue,
 }
 
-/// One unit in a [`Census`].
-pub(crate) struct Token(Arc<Census>);
+/// One unit in a [`UseCount`].
+pub(crate) struct UseGuard(Arc<UseCount>);
 
-impl Census {
-    /// A census of nobody.
+impl UseCount {
+    /// A count of nobody.
     #[cfg_attr(ko2iblnd_test, track_caller)]
     pub(crate) fn new() -> Result<Arc<Self>> {
         super::mem::arc(pin_init!(Self {
@@ -116,12 +116,12 @@ impl Census {
     }
 
     /// Counts one more holder.
-    pub(crate) fn token(self: &Arc<Self>) -> Token {
+    pub(crate) fn guard(self: &Arc<Self>) -> UseGuard {
         self.count.add(1, Relaxed);
-        Token(self.clone())
+        UseGuard(self.clone())
     }
 
-    /// How many tokens there are.
+    /// How many guards there are.
     pub(crate) fn count(&self) -> u32 {
         self.count.load(Acquire)
     }
@@ -132,13 +132,13 @@ impl Census {
     }
 }
 
-impl Clone for Token {
+impl Clone for UseGuard {
     fn clone(&self) -> Self {
-        self.0.token()
+        self.0.guard()
     }
 }
 
-impl Drop for Token {
+impl Drop for UseGuard {
     fn drop(&mut self) {
         if self.0.count.fetch_sub(1, Full) == 1 {
             self.0.none.wake_all();

@@ -20,7 +20,7 @@ pub enum Source {
     Answer,
     /// A NOOP, made on the spot. It never waits behind requests.
     Noop,
-    /// IMMEDIATEs, and the PUT_REQs and GET_REQs that hold a [reservation](Flow::reserve).
+    /// IMMEDIATEs, and the PUT_REQs and GET_REQs that hold a [reservation](CreditState::reserve).
     Request,
 }
 
@@ -50,14 +50,14 @@ pub enum Release {
 
 /// The credit state of one side of a connection.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Flow {
+pub struct CreditState {
     version: Version,
     depth: u16,
     high_water: u16,
     max_sends: u16,
     credits: u16,
     reserved: u16,
-    owed: u16,
+    outstanding: u16,
     /// The peer's credits that are in buffers not yet reposted.
     held: u16,
     /// The peer's credits that await a PUT_DONE.
@@ -79,7 +79,7 @@ pub fn receive_buffers(version: Version, depth: u16) -> u32 {
     2 * u32::from(depth) + u32::from(noops)
 }
 
-impl Flow {
+impl CreditState {
     /// The state at establishment. `high_water` and `max_sends` are wishes, which are brought
     /// into the range that `version` and `depth` can work with.
     pub fn new(version: Version, depth: u16, high_water: u16, max_sends: u16) -> Self {
@@ -96,7 +96,7 @@ impl Flow {
             max_sends,
             credits: depth,
             reserved: depth,
-            owed: 0,
+            outstanding: 0,
             held: 0,
             accepted: 0,
             unanswered: 0,
@@ -117,8 +117,8 @@ impl Flow {
     }
 
     /// How many credits the next message returns.
-    pub fn owed(&self) -> u16 {
-        self.owed
+    pub fn outstanding(&self) -> u16 {
+        self.outstanding
     }
 
     /// How many of the peer's credits are in requests that are not finished.
@@ -169,18 +169,19 @@ impl Flow {
     }
 
     fn noop_is_due(&self) -> bool {
-        // The host may hold requests for any time. If it holds so many that the mark is out of
-        // reach, the peer must still get the rest. A NOOP that returned no more than it cost
+        // The upper layer may hold requests for any time. If it holds so many that the mark is out
+        // of reach, the peer must still get the rest. A NOOP that returned no more than it cost
         // could provoke one in return, without end.
         let cost = self.noop_cost();
-        let rest_is_owed = self.owed > cost && self.owed + self.held + cost >= self.depth;
+        let rest_is_owed =
+            self.outstanding > cost && self.outstanding + self.held + cost >= self.depth;
 
-        self.noop_wanted || self.owed >= self.high_water || rest_is_owed
+        self.noop_wanted || self.outstanding >= self.high_water || rest_is_owed
     }
 
     fn noop_is_allowed(&self) -> bool {
         match self.version {
-            Version::V1 => self.credits > 1 || (self.credits == 1 && self.owed > 0),
+            Version::V1 => self.credits > 1 || (self.credits == 1 && self.outstanding > 0),
             Version::V2 => self.noops < MAX_NOOPS,
         }
     }
@@ -197,8 +198,8 @@ impl Flow {
         }
         self.sends = self.sends.saturating_add(1);
 
-        let returned = u8::try_from(self.owed).unwrap_or(u8::MAX);
-        self.owed -= u16::from(returned);
+        let returned = u8::try_from(self.outstanding).unwrap_or(u8::MAX);
+        self.outstanding -= u16::from(returned);
         returned
     }
 
@@ -226,7 +227,7 @@ impl Flow {
             Kind::Noop => self.version == Version::V1,
             _ => false,
         };
-        if spent_credit && self.held() + self.owed >= self.depth {
+        if spent_credit && self.held() + self.outstanding >= self.depth {
             return Err(Violation::Overdraft);
         }
 
@@ -248,10 +249,10 @@ impl Flow {
     pub fn release(&mut self, release: Release) {
         let (from, to) = match (release, self.version) {
             (Release::Request, _) | (Release::Noop, Version::V1) => {
-                (&mut self.held, &mut self.owed)
+                (&mut self.held, &mut self.outstanding)
             }
             (Release::Accepted, _) => (&mut self.held, &mut self.accepted),
-            (Release::PutDone, _) => (&mut self.accepted, &mut self.owed),
+            (Release::PutDone, _) => (&mut self.accepted, &mut self.outstanding),
             (Release::Answer, _) => {
                 self.reserved = self.depth.min(self.reserved.saturating_add(1));
                 return;

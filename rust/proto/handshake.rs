@@ -2,13 +2,13 @@
 
 //! The checks on a CONNREQ and a CONNACK that need no memory of the peer.
 //!
-//! [`super::peer`] has the rest: stamps, races and retries.
+//! [`super::peer`] has the rest: incarnations, races and retries.
 
 use super::{
     checksum::Form,
     nid::Nid,
-    reject::{Reject, Why},
-    wire::{Body, Endpoint, Envelope, Kind, Limits, Malformed, Message, Version},
+    reject::{Reject, RejectReason},
+    wire::{Body, Endpoint, Kind, Malformed, Message, MsgHeader, Version, WireParams},
     wire::{HANDSHAKE_SIZE, MAX_FRAGS, MAX_MESSAGE},
 };
 use core::fmt;
@@ -28,7 +28,7 @@ pub const UNPRIVILEGED_PORT: u16 = 1024;
 
 /// This node's side of a handshake.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Local {
+pub struct LocalConfig {
     /// The interface.
     pub endpoint: Endpoint,
     /// The largest depth that it runs.
@@ -37,10 +37,10 @@ pub struct Local {
 
 /// What a connection runs with, or what one side proposes that it should.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Terms {
+pub struct ConnConfig {
     /// The protocol version.
     pub version: Version,
-    /// The other side. An offer may have 0 for its stamp.
+    /// The other side. An offer may have 0 for its incarnation.
     pub peer: Endpoint,
     /// The credits that each side starts with.
     pub depth: u16,
@@ -51,14 +51,14 @@ pub struct Terms {
 /// A well-formed message at the listener.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Request {
-    envelope: Envelope,
+    msg_header: MsgHeader,
     kind: Kind,
-    limits: Limits,
+    limits: WireParams,
 }
 
 /// Why a CONNREQ or a CONNACK was not accepted.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Refusal {
+pub enum LocalReject {
     /// The source port is not privileged, and must be.
     Unprivileged(u16),
     /// The message is malformed.
@@ -67,7 +67,7 @@ pub enum Refusal {
     Early,
     /// No interface on the address has the destination NID.
     NoSuchNid(Nid),
-    /// The request is for an earlier life of this interface.
+    /// The request is for an earlier incarnation of this interface.
     WeRestarted,
     /// The depth is above ours.
     Depth {
@@ -84,10 +84,10 @@ pub enum Refusal {
         ours: u16,
     },
     /// The depth or the fragment limit is too small to work with.
-    TooSmall(Limits),
+    TooSmall(WireParams),
     /// The message size is above ours.
     MessageSize(u32),
-    /// The peer has another stamp or version than the one on record.
+    /// The peer has another incarnation or version than the one on record.
     PeerRestarted,
     /// It claims the NID of a known peer, but doesn't come from that peer's address.
     Impostor,
@@ -101,30 +101,34 @@ pub enum Refusal {
     NoDevice,
 }
 
-impl Refusal {
+impl LocalReject {
     /// The reject that tells the requester. `local` is the interface asked for, if it was found.
-    pub fn reject(&self, request: Option<&Request>, local: Option<&Local>) -> Reject {
+    pub fn reject(&self, request: Option<&Request>, local: Option<&LocalConfig>) -> Reject {
         let version = match (self, request) {
             (Self::Early | Self::NoSuchNid(_) | Self::WeRestarted, _) | (_, None) => Version::V2,
-            (_, Some(request)) => request.envelope.version,
+            (_, Some(request)) => request.msg_header.version,
         };
         let why = match (self, version) {
-            (Self::Early, _) => Why::EARLY,
-            (Self::WeRestarted | Self::PeerRestarted, _) => Why::CONN_STALE,
-            (Self::Depth { .. }, Version::V2) => Why::MSG_QUEUE_SIZE,
-            (Self::Frags { .. }, Version::V2) => Why::RDMA_FRAGS,
-            (Self::Race, _) => Why::CONN_RACE,
-            (Self::Limit(_) | Self::NoResources | Self::NoDevice, _) => Why::NO_RESOURCES,
-            _ => Why::FATAL,
+            (Self::Early, _) => RejectReason::EARLY,
+            (Self::WeRestarted | Self::PeerRestarted, _) => RejectReason::CONN_STALE,
+            (Self::Depth { .. }, Version::V2) => RejectReason::MSG_QUEUE_SIZE,
+            (Self::Frags { .. }, Version::V2) => RejectReason::RDMA_FRAGS,
+            (Self::Race, _) => RejectReason::CONN_RACE,
+            (Self::Limit(_) | Self::NoResources | Self::NoDevice, _) => RejectReason::NO_RESOURCES,
+            _ => RejectReason::FATAL,
         };
-        let (stamp, depth, frags) = local.map_or((0, 0, 0), |local| {
-            (local.endpoint.stamp, local.depth_for(version), MAX_FRAGS)
+        let (incarnation, depth, frags) = local.map_or((0, 0, 0), |local| {
+            (
+                local.endpoint.incarnation,
+                local.depth_for(version),
+                MAX_FRAGS,
+            )
         });
 
         Reject {
             version,
             why,
-            stamp,
+            incarnation,
             limits: limits(depth, frags),
         }
     }
@@ -142,7 +146,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for LocalReject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Unprivileged(port) => write!(
@@ -157,7 +161,7 @@ impl fmt::Display for Refusal {
                 write!(f, "its queue_depth {theirs} is above our {ours}")
             }
             Self::Frags { theirs, ours } => write!(f, "its max_frags {theirs} is above our {ours}"),
-            Self::TooSmall(Limits { depth, frags, .. }) => write!(
+            Self::TooSmall(WireParams { depth, frags, .. }) => write!(
                 f,
                 "its queue_depth {depth} is below {MIN_DEPTH}, or max_frags {frags} below {MIN_FRAGS}"
             ),
@@ -174,8 +178,8 @@ impl fmt::Display for Refusal {
     }
 }
 
-fn limits(depth: u16, frags: u16) -> Limits {
-    Limits {
+fn limits(depth: u16, frags: u16) -> WireParams {
+    WireParams {
         depth,
         frags,
         message_size: MAX_MESSAGE as u32,
@@ -183,21 +187,21 @@ fn limits(depth: u16, frags: u16) -> Limits {
 }
 
 /// Checks `theirs` against the most that we take.
-fn check_limits(theirs: Limits, depth: u16, frags: u16) -> Result<(), Refusal> {
+fn check_limits(theirs: WireParams, depth: u16, frags: u16) -> Result<(), LocalReject> {
     if theirs.depth > depth {
-        Err(Refusal::Depth {
+        Err(LocalReject::Depth {
             theirs: theirs.depth,
             ours: depth,
         })
     } else if theirs.frags > frags {
-        Err(Refusal::Frags {
+        Err(LocalReject::Frags {
             theirs: theirs.frags,
             ours: frags,
         })
     } else if theirs.message_size as usize > MAX_MESSAGE {
-        Err(Refusal::MessageSize(theirs.message_size))
+        Err(LocalReject::MessageSize(theirs.message_size))
     } else if theirs.depth < MIN_DEPTH || theirs.frags < MIN_FRAGS {
-        Err(Refusal::TooSmall(theirs))
+        Err(LocalReject::TooSmall(theirs))
     } else {
         Ok(())
     }
@@ -205,18 +209,18 @@ fn check_limits(theirs: Limits, depth: u16, frags: u16) -> Result<(), Refusal> {
 
 impl Request {
     /// Parses the private data of a connection request that came from port `port`.
-    pub fn parse(data: &[u8], port: u16, require_privileged: bool) -> Result<Self, Refusal> {
+    pub fn parse(data: &[u8], port: u16, require_privileged: bool) -> Result<Self, LocalReject> {
         if require_privileged && port >= UNPRIVILEGED_PORT {
-            return Err(Refusal::Unprivileged(port));
+            return Err(LocalReject::Unprivileged(port));
         }
 
-        let Message { envelope, body } = Message::parse(data).map_err(Refusal::Malformed)?;
+        let Message { msg_header, body } = Message::parse(data).map_err(LocalReject::Malformed)?;
         let limits = match body {
             Body::ConnReq(limits) => limits,
-            _ => Limits::default(),
+            _ => WireParams::default(),
         };
         Ok(Self {
-            envelope,
+            msg_header,
             kind: body.kind(),
             limits,
         })
@@ -224,11 +228,11 @@ impl Request {
 
     /// The NID of the interface asked for.
     pub fn destination(&self) -> Nid {
-        self.envelope.to.nid
+        self.msg_header.to.nid
     }
 }
 
-impl Local {
+impl LocalConfig {
     /// The largest depth that the interface runs with `version`.
     pub fn depth_for(&self, version: Version) -> u16 {
         match version {
@@ -237,40 +241,40 @@ impl Local {
         }
     }
 
-    /// Checks a request for this interface. The terms are the request's, never lowered: the C
-    /// driver mishandles a lowered CONNACK, so a lower depth is had by rejecting.
-    pub fn screen(&self, request: &Request) -> Result<Terms, Refusal> {
-        let Envelope { version, to, .. } = request.envelope;
+    /// Checks a request for this interface. The configuration is the request's, never lowered: the
+    /// C driver mishandles a lowered CONNACK, so a lower depth is had by rejecting.
+    pub fn validate(&self, request: &Request) -> Result<ConnConfig, LocalReject> {
+        let MsgHeader { version, to, .. } = request.msg_header;
 
-        if to.stamp != 0 && to.stamp != self.endpoint.stamp {
-            return Err(Refusal::WeRestarted);
+        if to.incarnation != 0 && to.incarnation != self.endpoint.incarnation {
+            return Err(LocalReject::WeRestarted);
         }
         if request.kind != Kind::ConnReq {
-            return Err(Refusal::Malformed(Malformed::Unexpected(request.kind)));
+            return Err(LocalReject::Malformed(Malformed::Unexpected(request.kind)));
         }
         check_limits(request.limits, self.depth_for(version), MAX_FRAGS)?;
 
-        Ok(Terms {
+        Ok(ConnConfig {
             version,
-            peer: request.envelope.from,
+            peer: request.msg_header.from,
             depth: request.limits.depth,
             frags: request.limits.frags,
         })
     }
 }
 
-impl Terms {
-    /// The envelope of the messages that `local` sends under these terms.
-    pub fn envelope(&self, local: Endpoint) -> Envelope {
-        Envelope::new(self.version, local, self.peer)
+impl ConnConfig {
+    /// The header of the messages that `local` sends under this configuration.
+    pub fn msg_header(&self, local: Endpoint) -> MsgHeader {
+        MsgHeader::new(self.version, local, self.peer)
     }
 
-    /// The CONNREQ in which `local` offers these terms.
+    /// The CONNREQ in which `local` offers this configuration.
     pub fn request(&self, local: Endpoint, checksum: Option<Form>) -> [u8; HANDSHAKE_SIZE] {
         self.encode(local, checksum, Body::ConnReq)
     }
 
-    /// The CONNACK in which `local` grants these terms.
+    /// The CONNACK in which `local` grants this configuration.
     pub fn ack(&self, local: Endpoint, checksum: Option<Form>) -> [u8; HANDSHAKE_SIZE] {
         self.encode(local, checksum, Body::ConnAck)
     }
@@ -279,30 +283,30 @@ impl Terms {
         &self,
         local: Endpoint,
         checksum: Option<Form>,
-        body: fn(Limits) -> Body<'static>,
+        body: fn(WireParams) -> Body<'static>,
     ) -> [u8; HANDSHAKE_SIZE] {
         let mut bytes = [0; HANDSHAKE_SIZE];
-        let envelope = Envelope {
+        let msg_header = MsgHeader {
             checksum,
-            ..self.envelope(local)
+            ..self.msg_header(local)
         };
 
         // Both bodies make a message of exactly `HANDSHAKE_SIZE`.
-        let _ = envelope.encode(&mut bytes, &body(limits(self.depth, self.frags)));
+        let _ = msg_header.encode(&mut bytes, &body(limits(self.depth, self.frags)));
         bytes
     }
 
-    /// Checks the answer to this offer from `local`, and returns the terms that it grants.
-    pub fn check_ack(&self, local: Endpoint, data: &[u8]) -> Result<Terms, Refusal> {
-        let Message { envelope, body } = Message::parse(data).map_err(Refusal::Malformed)?;
-        let Envelope { from, to, .. } = envelope;
-        let bad = |why| Err(Refusal::Malformed(why));
+    /// Checks the answer to this offer from `local`, and returns the configuration that it grants.
+    pub fn check_ack(&self, local: Endpoint, data: &[u8]) -> Result<ConnConfig, LocalReject> {
+        let Message { msg_header, body } = Message::parse(data).map_err(LocalReject::Malformed)?;
+        let MsgHeader { from, to, .. } = msg_header;
+        let bad = |why| Err(LocalReject::Malformed(why));
 
         let Body::ConnAck(limits) = body else {
             return bad(Malformed::Unexpected(body.kind()));
         };
-        if envelope.version != self.version {
-            return bad(Malformed::Version(envelope.version as u16));
+        if msg_header.version != self.version {
+            return bad(Malformed::Version(msg_header.version as u16));
         }
         if from.nid != self.peer.nid {
             return bad(Malformed::SourceNid(from.nid));
@@ -310,12 +314,12 @@ impl Terms {
         if to.nid != local.nid {
             return bad(Malformed::DestNid(to.nid));
         }
-        if to.stamp != local.stamp {
-            return bad(Malformed::DestStamp(to.stamp));
+        if to.incarnation != local.incarnation {
+            return bad(Malformed::DestIncarnation(to.incarnation));
         }
         check_limits(limits, self.depth, self.frags)?;
 
-        Ok(Terms {
+        Ok(ConnConfig {
             version: self.version,
             peer: from,
             depth: limits.depth,

@@ -4,8 +4,8 @@
 
 use super::{
     errno::{self, Described},
-    handshake::Refusal,
-    peer::Rejection,
+    handshake::LocalReject,
+    peer::RemoteReject,
     wire::{Kind, Malformed},
 };
 use core::fmt;
@@ -101,8 +101,8 @@ pub enum Violation {
     /// It sent an IMMEDIATE with less payload than LNet's header claims.
     Payload,
     /// It sent a request of this kind with an LNet header of this type, which goes the other way.
-    Carriage(Kind, u32),
-    /// The host refused its LNet header, with this error number.
+    TransferMode(Kind, u32),
+    /// The upper layer refused its LNet header, with this error number.
     Header(i32),
 }
 
@@ -116,7 +116,7 @@ impl fmt::Display for Violation {
             Self::Cookie(kind) => write!(f, "the cookie of a {kind} matches no exchange"),
             Self::Length(kind, n) => write!(f, "status {n} of a {kind} doesn't fit the transfer"),
             Self::Payload => f.write_str("payload_length is above what the IMMEDIATE holds"),
-            Self::Carriage(kind, n) => write!(f, "a {kind} can't carry LNet's type {n}"),
+            Self::TransferMode(kind, n) => write!(f, "a {kind} can't carry LNet's type {n}"),
             Self::Header(errno) => {
                 write!(f, "the LNet header was refused with {}", Described(errno))
             }
@@ -166,9 +166,9 @@ pub enum Cause {
     /// The handshake took too long.
     ConnectTimeout,
     /// The peer rejected our request.
-    Rejected(Rejection),
+    Rejected(RemoteReject),
     /// The peer's CONNACK is unacceptable.
-    BadAck(Refusal),
+    BadAck(LocalReject),
     /// It makes way for one with another depth.
     Renewed,
 }
@@ -221,7 +221,7 @@ impl Cause {
             Self::ConnectError => 15,
             Self::Reset => 16,
             Self::ConnectTimeout => 17,
-            Self::Rejected(Rejection::NoListener) => 18,
+            Self::Rejected(RemoteReject::NoListener) => 18,
             Self::Rejected(_) => 19,
             Self::BadAck(_) => 20,
             Self::Renewed => 21,
@@ -241,7 +241,8 @@ impl Cause {
         )
     }
 
-    /// Whether something went wrong, so that the host hears of it when no connection is left.
+    /// Whether something went wrong, so that the upper layer hears of it when no connection is
+    /// left.
     pub fn is_error(&self) -> bool {
         !self.is_deliberate() && *self != Self::PeerClosed
     }
@@ -275,7 +276,7 @@ impl Cause {
 
     fn connect_failure(self) -> (i32, Health) {
         match self {
-            Self::NoAddress | Self::NoRoute | Self::Rejected(Rejection::NoListener) => {
+            Self::NoAddress | Self::NoRoute | Self::Rejected(RemoteReject::NoListener) => {
                 (errno::EHOSTUNREACH, Health::NetworkTimeout)
             }
             Self::ConnectTimeout | Self::Timeout(..) | Self::Undrained(_) => {
@@ -333,7 +334,7 @@ impl fmt::Display for Cause {
                 return write!(f, "{step} failed with {}", Described(errno))
             }
             Self::Limit(name) => return write!(f, "{name} has been reached"),
-            Self::Rejected(why @ Rejection::PortTaken) => return why.fmt(f),
+            Self::Rejected(why @ RemoteReject::PortTaken) => return why.fmt(f),
             Self::Rejected(why) => return write!(f, "the peer rejected it: {why}"),
             Self::BadAck(why) => return write!(f, "the peer's CONNACK is bad: {why}"),
         })

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a node remembers of a peer while connecting to it: stamps, limits, races and retries.
+//! What a node remembers of a peer while connecting to it: incarnations, limits, races and retries.
 
 use super::{
     errno,
-    handshake::{Local, Refusal, Terms, MIN_DEPTH, MIN_FRAGS, V1_FRAGS},
+    handshake::{ConnConfig, LocalConfig, LocalReject, MIN_DEPTH, MIN_FRAGS, V1_FRAGS},
     nid::Nid,
-    reject::{Reject, Why},
+    reject::{Reject, RejectReason},
     wire::{Endpoint, Version, MAX_FRAGS},
 };
 use core::fmt;
@@ -18,7 +18,7 @@ pub const PROMPT_RETRIES: u8 = 10;
 
 /// How our request was turned down.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Rejection {
+pub enum RemoteReject {
     /// By the peer's driver.
     Peer(Reject),
     /// By the peer's CM, which still holds an old connection with the same identifiers.
@@ -31,7 +31,7 @@ pub enum Rejection {
     Other(i32),
 }
 
-impl fmt::Display for Rejection {
+impl fmt::Display for RemoteReject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reject = match *self {
             Self::Peer(reject) => reject,
@@ -45,18 +45,22 @@ impl fmt::Display for Rejection {
         };
 
         match reject.why {
-            Why::CONN_RACE => f.write_str("its own attempt wins the race"),
-            Why::NO_RESOURCES => f.write_str("it is out of resources"),
-            Why::FATAL if reject.stamp == 0 => {
+            RejectReason::CONN_RACE => f.write_str("its own attempt wins the race"),
+            RejectReason::NO_RESOURCES => f.write_str("it is out of resources"),
+            RejectReason::FATAL if reject.incarnation == 0 => {
                 f.write_str("it has no such NID (check the net number) or wants a privileged port")
             }
-            Why::FATAL => f.write_str("it finds the request unacceptable; its log says why"),
-            Why::CONN_UNCOMPAT => f.write_str("its protocol version is incompatible"),
-            Why::CONN_STALE => f.write_str("one side has restarted"),
-            Why::RDMA_FRAGS => write!(f, "it needs max_frags {}", reject.limits.frags),
-            Why::MSG_QUEUE_SIZE => write!(f, "it needs queue_depth {}", reject.limits.depth),
-            Why::EARLY => f.write_str("its interface has not started"),
-            Why(code) => write!(f, "reason {code}"),
+            RejectReason::FATAL => {
+                f.write_str("it finds the request unacceptable; its log says why")
+            }
+            RejectReason::CONN_UNCOMPAT => f.write_str("its protocol version is incompatible"),
+            RejectReason::CONN_STALE => f.write_str("one side has restarted"),
+            RejectReason::RDMA_FRAGS => write!(f, "it needs max_frags {}", reject.limits.frags),
+            RejectReason::MSG_QUEUE_SIZE => {
+                write!(f, "it needs queue_depth {}", reject.limits.depth)
+            }
+            RejectReason::EARLY => f.write_str("its interface has not started"),
+            RejectReason(code) => write!(f, "reason {code}"),
         }
     }
 }
@@ -83,14 +87,14 @@ pub enum Origin {
 
 /// The handshake state of one peer.
 ///
-/// Each attempt that [`start`](Self::start) or [`admit`](Self::admit) begins is ended by one call
+/// Each attempt that [`start`](Self::start) or [`accept`](Self::accept) begins is ended by one call
 /// of [`established`](Self::established), [`rejected`](Self::rejected) or
 /// [`failed`](Self::failed).
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Record {
+pub struct PeerState {
     nid: Nid,
     version: Option<Version>,
-    stamp: u64,
+    incarnation: u64,
     /// Limits learned from rejects.
     depth: u16,
     frags: u16,
@@ -103,13 +107,13 @@ pub struct Record {
     retries: u8,
 }
 
-impl Record {
+impl PeerState {
     /// A peer of which nothing is known.
     pub fn new(nid: Nid) -> Self {
         Self {
             nid,
             version: None,
-            stamp: 0,
+            incarnation: 0,
             depth: u16::MAX,
             frags: MAX_FRAGS,
             pending: 0,
@@ -159,16 +163,16 @@ impl Record {
     }
 
     /// Begins a pending attempt, and returns its offer.
-    pub fn start(&mut self, local: &Local) -> Option<Terms> {
+    pub fn start(&mut self, local: &LocalConfig) -> Option<ConnConfig> {
         self.pending = self.pending.checked_sub(1)?;
         self.connecting = self.connecting.saturating_add(1);
 
         let version = self.version.unwrap_or(Version::V2);
-        Some(Terms {
+        Some(ConnConfig {
             version,
             peer: Endpoint {
                 nid: self.nid,
-                stamp: self.stamp,
+                incarnation: self.incarnation,
             },
             depth: local.depth_for(version).min(self.depth),
             frags: match version {
@@ -180,31 +184,36 @@ impl Record {
 
     /// Decides on a screened request, and begins a passive attempt if it is accepted.
     ///
-    /// After [`Refusal::PeerRestarted`] the caller closes the peer's connections.
-    pub fn admit(&mut self, local: Nid, terms: &Terms, origin: Origin) -> Result<(), Refusal> {
+    /// After [`LocalReject::PeerRestarted`] the caller closes the peer's connections.
+    pub fn accept(
+        &mut self,
+        local: Nid,
+        config: &ConnConfig,
+        origin: Origin,
+    ) -> Result<(), LocalReject> {
         let in_use = self.connected > 0 || self.accepting > 0;
 
-        // The right stamp proves nothing: any reject tells it.
+        // The right incarnation proves nothing: any reject tells it.
         if in_use && origin == Origin::Foreign {
-            return Err(Refusal::Impostor);
+            return Err(LocalReject::Impostor);
         }
 
-        // A version 1 reject has no stamp. If not knowing one counted as a restart, two racing
-        // nodes could refuse each other for ever.
-        if self.stamp == 0 && !in_use {
-            self.adopt(terms);
-        } else if !self.matches(terms) {
+        // A version 1 reject has no incarnation. If not knowing one counted as a restart, two
+        // racing nodes could refuse each other for ever.
+        if self.incarnation == 0 && !in_use {
+            self.adopt(config);
+        } else if !self.matches(config) {
             if origin != Origin::Own {
-                return Err(Refusal::Impostor);
+                return Err(LocalReject::Impostor);
             }
-            self.adopt(terms);
+            self.adopt(config);
             (self.depth, self.frags) = (u16::MAX, MAX_FRAGS);
-            return Err(Refusal::PeerRestarted);
+            return Err(LocalReject::PeerRestarted);
         }
 
         if self.connecting > 0 && local.beats(self.nid) && self.races < MAX_RACES {
             self.races += 1;
-            return Err(Refusal::Race);
+            return Err(LocalReject::Race);
         }
 
         self.races = 0;
@@ -213,21 +222,21 @@ impl Record {
         Ok(())
     }
 
-    fn adopt(&mut self, terms: &Terms) {
-        self.version = Some(terms.version);
-        self.stamp = terms.peer.stamp;
+    fn adopt(&mut self, config: &ConnConfig) {
+        self.version = Some(config.version);
+        self.incarnation = config.peer.incarnation;
     }
 
-    /// Whether a connection with `terms` is to the peer's present life.
-    pub fn matches(&self, terms: &Terms) -> bool {
-        self.version == Some(terms.version) && self.stamp == terms.peer.stamp
+    /// Whether a connection with `config` is to the peer's present incarnation.
+    pub fn matches(&self, config: &ConnConfig) -> bool {
+        self.version == Some(config.version) && self.incarnation == config.peer.incarnation
     }
 
     /// An attempt succeeded. The caller closes the connections that no longer
     /// [match](Self::matches).
-    pub fn established(&mut self, role: Role, terms: &Terms) {
+    pub fn established(&mut self, role: Role, config: &ConnConfig) {
         self.failed(role);
-        self.adopt(terms);
+        self.adopt(config);
         self.connected = self.connected.saturating_add(1);
         self.retries = 0;
     }
@@ -249,7 +258,7 @@ impl Record {
 
     /// The attempt with `offer` was rejected. Learns from that, and makes another attempt pending
     /// if one is of use. `waiting` says that sends wait for a connection.
-    pub fn rejected(&mut self, offer: &Terms, rejection: &Rejection, waiting: bool) {
+    pub fn rejected(&mut self, offer: &ConnConfig, rejection: &RemoteReject, waiting: bool) {
         self.failed(Role::Active);
         if !self.learn(offer, rejection) || self.accepting > 0 {
             return;
@@ -257,7 +266,8 @@ impl Record {
 
         // With no send waiting, a retry only completes the set of `conns_per_peer`. That isn't
         // worth backing off for, and the winner of a race brings its own set.
-        let lost_race = matches!(rejection, Rejection::Peer(r) if r.why == Why::CONN_RACE);
+        let lost_race =
+            matches!(rejection, RemoteReject::Peer(r) if r.why == RejectReason::CONN_RACE);
         if waiting || (!lost_race && self.retries < PROMPT_RETRIES) {
             self.pending = self.pending.saturating_add(1);
             self.retries = (self.retries + 1).min(PROMPT_RETRIES + 1);
@@ -265,40 +275,45 @@ impl Record {
     }
 
     /// Returns whether another attempt may fare better.
-    fn learn(&mut self, offer: &Terms, rejection: &Rejection) -> bool {
+    fn learn(&mut self, offer: &ConnConfig, rejection: &RemoteReject) -> bool {
         let reject = match rejection {
-            Rejection::Peer(reject) => reject,
-            Rejection::StaleConnection => {
+            RemoteReject::Peer(reject) => reject,
+            RemoteReject::StaleConnection => {
                 if self.connected == 0 {
                     self.version = Some(Version::V2);
                 }
                 return true;
             }
-            Rejection::PortTaken => return true,
+            RemoteReject::PortTaken => return true,
             // An iWARP listener closes its socket right after a reject, and siw drops a reject
             // that it finds together with the close. The next may be read.
-            Rejection::Other(status) => {
+            RemoteReject::Other(status) => {
                 return *status == errno::ECONNRESET && self.retries < PROMPT_RETRIES
             }
-            Rejection::NoListener => return false,
+            RemoteReject::NoListener => return false,
         };
         let (depth, frags) = (reject.limits.depth, reject.limits.frags);
 
         match reject.why {
-            Why::CONN_RACE | Why::CONN_STALE | Why::CONN_UNCOMPAT => {}
-            Why::MSG_QUEUE_SIZE if (MIN_DEPTH..offer.depth).contains(&depth) => self.depth = depth,
-            Why::RDMA_FRAGS if (MIN_FRAGS..offer.frags).contains(&frags) => self.frags = frags,
-            Why::FATAL if (reject.version, offer.version) == (Version::V1, Version::V2) => {}
+            RejectReason::CONN_RACE | RejectReason::CONN_STALE | RejectReason::CONN_UNCOMPAT => {}
+            RejectReason::MSG_QUEUE_SIZE if (MIN_DEPTH..offer.depth).contains(&depth) => {
+                self.depth = depth
+            }
+            RejectReason::RDMA_FRAGS if (MIN_FRAGS..offer.frags).contains(&frags) => {
+                self.frags = frags
+            }
+            RejectReason::FATAL
+                if (reject.version, offer.version) == (Version::V1, Version::V2) => {}
             _ => return false,
         }
 
         self.version = Some(reject.version);
-        match reject.stamp {
+        match reject.incarnation {
             0 => {}
-            // No stamp was given. Ask for "any", as a made-up one would be refused as stale.
-            u64::MAX if self.connected == 0 => self.stamp = 0,
+            // No incarnation was given. Ask for "any", as a made-up one would be refused as stale.
+            u64::MAX if self.connected == 0 => self.incarnation = 0,
             u64::MAX => {}
-            stamp => self.stamp = stamp,
+            incarnation => self.incarnation = incarnation,
         }
         true
     }

@@ -4,7 +4,7 @@
 
 use super::{
     codec::{Order, Reader, Writer},
-    wire::{Limits, Version, MAGIC},
+    wire::{Version, WireParams, MAGIC},
 };
 
 /// LNet's generic magic, which a reject may carry in place of ours.
@@ -14,9 +14,9 @@ pub const REJECT_SIZE: usize = 24;
 
 /// The reason in a reject.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Why(pub u8);
+pub struct RejectReason(pub u8);
 
-impl Why {
+impl RejectReason {
     /// Both sides are connecting, and the requester lost.
     pub const CONN_RACE: Self = Self(1);
     /// The listener is short of something.
@@ -64,11 +64,12 @@ pub struct Reject {
     /// The version that the listener speaks.
     pub version: Version,
     /// The reason.
-    pub why: Why,
-    /// The listener's stamp: 0 if it found no interface, all ones if its reject has no such field.
-    pub stamp: u64,
+    pub why: RejectReason,
+    /// The listener's incarnation: 0 if it found no interface, all ones if its reject has no such
+    /// field.
+    pub incarnation: u64,
     /// The listener's limits, or zeros.
-    pub limits: Limits,
+    pub limits: WireParams,
 }
 
 impl Reject {
@@ -79,19 +80,19 @@ impl Reject {
 
         input.u32()?;
         let version = Version::from_code(input.u16()?)?;
-        let why = Why(input.u8()?);
+        let why = RejectReason(input.u8()?);
         let mut details = || {
             input.u8()?;
-            Some((input.u64()?, Limits::read(&mut input)?))
+            Some((input.u64()?, WireParams::read(&mut input)?))
         };
-        let (stamp, limits) = details()
+        let (incarnation, limits) = details()
             .filter(|_| version == Version::V2)
-            .unwrap_or((u64::MAX, Limits::default()));
+            .unwrap_or((u64::MAX, WireParams::default()));
 
         Some(Self {
             version,
             why,
-            stamp,
+            incarnation,
             limits,
         })
     }
@@ -104,7 +105,7 @@ impl Reject {
             out.u16(self.version as u16)?;
             out.u8(self.why.0)?;
             out.u8(0)?;
-            out.u64(self.stamp)?;
+            out.u64(self.incarnation)?;
             self.limits.write(out)
         };
 

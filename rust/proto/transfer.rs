@@ -15,7 +15,7 @@ const LNET_REPLY: u32 = 3;
 
 /// How an LNet message travels.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Carriage {
+pub enum TransferMode {
     /// In an IMMEDIATE, with its payload if it has one.
     Immediate,
     /// As a PUT_REQ; its payload is then written to the peer.
@@ -24,7 +24,7 @@ pub enum Carriage {
     Get,
 }
 
-impl Carriage {
+impl TransferMode {
     /// For a PUT or a REPLY of `len` bytes. `device_memory` is memory that the CPU can't copy.
     pub fn of_payload(len: usize, device_memory: bool) -> Self {
         if needs_rdma(len, device_memory) {
@@ -45,10 +45,10 @@ impl Carriage {
     }
 
     /// Checks a request that came in this way, with room for `room` bytes of payload. Returns how
-    /// many of them `header` claims, as the host will go by that.
+    /// many of them `header` claims, as the upper layer will go by that.
     ///
-    /// The header picks the host's memory and the carriage says which way RDMA goes. If they could
-    /// disagree, a peer could write to what it may only read, and the reverse.
+    /// The header picks the upper layer's memory and the mode says which way RDMA goes. If they
+    /// could disagree, a peer could write to what it may only read, and the reverse.
     pub fn check(self, header: &LnetHeader, room: usize) -> Result<usize, Violation> {
         let word = |at: usize| {
             let bytes = header.get(at..).and_then(<[u8]>::first_chunk);
@@ -60,8 +60,8 @@ impl Carriage {
             (Self::Immediate, _) if payload <= room => Ok(payload),
             (Self::Immediate, _) => Err(Violation::Payload),
             (Self::Put, LNET_PUT | LNET_REPLY) | (Self::Get, LNET_GET) => Ok(0),
-            (Self::Put, other) => Err(Violation::Carriage(Kind::PutReq, other)),
-            (Self::Get, other) => Err(Violation::Carriage(Kind::GetReq, other)),
+            (Self::Put, other) => Err(Violation::TransferMode(Kind::PutReq, other)),
+            (Self::Get, other) => Err(Violation::TransferMode(Kind::GetReq, other)),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::handshake::{MAX_DEPTH, MIN_DEPTH};
 /// Credit settings, as given or as in effect.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Credits {
-    /// How many sends the host has in flight on the interface.
+    /// How many sends the upper layer has in flight on the interface.
     pub credits: i32,
     /// How many it has in flight to one peer; also the depth that connections offer.
     pub peer_credits: i32,

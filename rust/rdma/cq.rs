@@ -154,7 +154,8 @@ impl WcError {
         self.0.get() == bindings::IB_WC_WR_FLUSH_ERR
     }
 
-    /// Whether it means, for a receive, that the message was too long. rxe has its own way to say so.
+    /// Whether it means, for a receive, that the message was too long. rxe has its own way to say
+    /// so.
     pub(crate) fn is_overrun(self) -> bool {
         [bindings::IB_WC_LOC_LEN_ERR, bindings::IB_WC_LOC_QP_OP_ERR].contains(&self.0.get())
     }

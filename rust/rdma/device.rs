@@ -7,7 +7,7 @@ use crate::{
     bindings,
     os::{
         fault, mem,
-        wait::{Census, Token},
+        wait::{UseCount, UseGuard},
     },
 };
 use core::{fmt, ptr::NonNull};
@@ -71,7 +71,7 @@ impl Client {
         // INVARIANT: `remove` waits for tokens after it has taken the record off the list.
         Some(Device {
             record: record.clone(),
-            _user: record.users.token(),
+            _user: record.users.guard(),
         })
     }
 
@@ -93,7 +93,7 @@ impl Client {
     unsafe extern "C" fn add(raw: *mut bindings::ib_device) -> c_int {
         from_result(|| {
             let record = mem::arc(try_pin_init!(Record {
-                users: Census::new()?,
+                users: UseCount::new()?,
                 removed: Atomic::new(false),
                 failed: Atomic::new(false),
                 events <- Opaque::new(bindings::ib_event_handler {
@@ -146,7 +146,7 @@ impl Drop for Client {
 #[pin_data]
 pub(super) struct Record {
     raw: *mut bindings::ib_device,
-    users: Arc<Census>,
+    users: Arc<UseCount>,
     removed: Atomic<bool>,
     failed: Atomic<bool>,
     #[pin]
@@ -241,7 +241,7 @@ pub(crate) struct Capabilities {
 #[derive(Clone)]
 pub(crate) struct Device {
     pub(super) record: Arc<Record>,
-    _user: Token,
+    _user: UseGuard,
 }
 
 impl Device {

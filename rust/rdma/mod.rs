@@ -41,5 +41,5 @@ pub(crate) use list::Mapper;
 pub(crate) use qp::{QpEvent, QpHandler, QpSpec, QueuePair, Receives};
 pub(crate) use recv::{Srq, SrqHandler};
 pub(crate) use region::{Memory, Region, Source};
-pub(crate) use requests::{Remote, Requests};
-pub(crate) use send::{Costs, Fate};
+pub(crate) use requests::{Remote, WrBuilder};
+pub(crate) use send::{Costs, SendStatus};

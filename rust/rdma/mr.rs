@@ -19,9 +19,9 @@ use kernel::{
 
 /// Whether a peer may be able to use a key. It is on the heap, so that a send queue can keep a
 /// pointer to it while the cookie that owns it moves.
-pub(super) struct Liveness(Atomic<bool>);
+pub(super) struct KeyState(Atomic<bool>);
 
-impl Liveness {
+impl KeyState {
     pub(super) fn set(&self, live: bool) {
         self.0.store(live, Relaxed);
     }
@@ -38,7 +38,7 @@ impl Liveness {
 /// `raw` is a fast-registration region in `_pd`. Its key is dead unless `live` says otherwise.
 pub(super) struct Mr {
     raw: NonNull<bindings::ib_mr>,
-    pub(super) live: KBox<Liveness>,
+    pub(super) live: KBox<KeyState>,
     /// The key that the device knows it by, until the next registration.
     pub(super) posted_key: u32,
     _pd: Arc<Pd>,
@@ -49,7 +49,7 @@ unsafe impl Send for Mr {}
 
 impl Mr {
     pub(super) fn new(pd: &Arc<Pd>, pages: u32, gaps: bool) -> Result<Self> {
-        let live = mem::allocate(|| KBox::new(Liveness(Atomic::new(false)), GFP_KERNEL))?;
+        let live = mem::allocate(|| KBox::new(KeyState(Atomic::new(false)), GFP_KERNEL))?;
         let kind = match gaps {
             true => bindings::IB_MR_TYPE_SG_GAPS,
             false => bindings::IB_MR_TYPE_MEM_REG,

@@ -9,8 +9,8 @@ use super::{
     cq::{Completion, Cq},
     device::Pd,
     recv::{Posted, Srq},
-    requests::{Chain, Shape},
-    send::{Fate, Ring, SendQueue},
+    requests::{Chain, QpCaps},
+    send::{Ring, SendQueue, SendStatus},
 };
 use crate::{bindings, os::mem};
 use core::ptr::{self, NonNull};
@@ -151,7 +151,7 @@ impl<S: 'static, R: AsMut<RecvBuffer> + Unpin + 'static> QueuePair<S, R> {
             _pd: spec.pd.clone(),
         };
 
-        let shape = Shape {
+        let caps = QpCaps {
             depth: spec.sends,
             sges: spec.sges,
             inline: spec.inline,
@@ -160,7 +160,7 @@ impl<S: 'static, R: AsMut<RecvBuffer> + Unpin + 'static> QueuePair<S, R> {
         };
         // SAFETY: The queue pair is in that domain. Only `destroy` parts the two, and it posts
         // nothing afterwards.
-        let chain = unsafe { Chain::new(raw, spec.pd, shape) }?;
+        let chain = unsafe { Chain::new(raw, spec.pd, caps) }?;
         Ok(Self {
             sends: Ring::new(chain)?,
             handle,
@@ -201,7 +201,7 @@ impl<S: 'static, R: AsMut<RecvBuffer> + Unpin + 'static> QueuePair<S, R> {
 
     /// Destroys it and its CM id, and then hands back the cookie of every send that is left.
     #[inline(never)]
-    pub(crate) fn destroy(self, each: impl FnMut(S, Fate)) {
+    pub(crate) fn destroy(self, each: impl FnMut(S, SendStatus)) {
         drop(self.handle);
         self.sends.abandon(each);
     }

@@ -93,14 +93,14 @@ impl<R: AsMut<RecvBuffer>> Posted<R> {
                 }
             }
 
-            self.ring(wrs.get_mut(..count).unwrap_or_default(), &verb)?;
+            self.post_chain(wrs.get_mut(..count).unwrap_or_default(), &verb)?;
             if count < BATCH {
                 return result;
             }
         }
     }
 
-    fn ring(
+    fn post_chain(
         &mut self,
         wrs: &mut [bindings::ib_recv_wr],
         verb: impl Fn(*const bindings::ib_recv_wr, *mut *const bindings::ib_recv_wr) -> c_int,

@@ -29,7 +29,7 @@ pub(crate) trait Memory: 'static {
 
 /// What a peer needs to write to a sink.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Window {
+pub(crate) struct RemoteDesc {
     /// The remote key.
     pub(crate) key: u32,
     /// The addresses and lengths to fill, in order. The second is empty unless the sink bounces.
@@ -50,7 +50,7 @@ enum Role {
     Idle,
     Source(Cursor),
     /// With the bytes, if any, that go straight to the memory while its two ends bounce.
-    Sink(Window, Option<Range<usize>>),
+    Sink(RemoteDesc, Option<Range<usize>>),
 }
 
 /// Reusable means to lend one [`Memory`] at a time to a device.
@@ -117,7 +117,7 @@ impl<M: Memory> Region<M> {
     }
 
     /// Maps `memory` as the source of writes. It needs no registration.
-    pub(crate) fn lend_source(&mut self, memory: M) -> Result<(), (Error, M)> {
+    pub(crate) fn map_source(&mut self, memory: M) -> Result<(), (Error, M)> {
         self.lend(memory, |this| {
             let memory = this.memory.as_ref().ok_or(EINVAL)?;
             let (list, way) = (&mut this.list, bindings::DMA_TO_DEVICE);
@@ -129,12 +129,12 @@ impl<M: Memory> Region<M> {
         })
     }
 
-    /// Maps `memory` as a sink, ready to be [registered](super::Requests::register). May sleep.
-    pub(crate) fn lend_sink(&mut self, memory: M) -> Result<(), (Error, M)> {
-        self.lend(memory, Self::map_sink)
+    /// Maps `memory` as a sink, ready to be [registered](super::WrBuilder::register). May sleep.
+    pub(crate) fn map_sink(&mut self, memory: M) -> Result<(), (Error, M)> {
+        self.lend(memory, Self::prepare_sink)
     }
 
-    fn map_sink(&mut self) -> Result<Role> {
+    fn prepare_sink(&mut self) -> Result<Role> {
         let memory = self.memory.as_ref().ok_or(EINVAL)?;
         let (span, way) = (memory.span(), bindings::DMA_FROM_DEVICE);
         let len = u32::try_from(span.len())?;
@@ -174,7 +174,7 @@ impl<M: Memory> Region<M> {
             }
         };
         let key = mr.key();
-        Ok(Role::Sink(Window { key, ranges }, direct))
+        Ok(Role::Sink(RemoteDesc { key, ranges }, direct))
     }
 
     /// The memory that it holds.
@@ -183,9 +183,9 @@ impl<M: Memory> Region<M> {
     }
 
     /// What a peer needs to write to it, if it is a sink.
-    pub(crate) fn window(&self) -> Option<Window> {
+    pub(crate) fn remote_desc(&self) -> Option<RemoteDesc> {
         match self.role {
-            Role::Sink(window, _) => Some(window),
+            Role::Sink(remote_desc, _) => Some(remote_desc),
             _ => None,
         }
     }

@@ -6,7 +6,7 @@ use super::{
     buffer::SendBuffer,
     cq::Tag,
     device::Pd,
-    mr::Liveness,
+    mr::KeyState,
     region::{Memory, Region, Source},
 };
 use crate::{
@@ -76,7 +76,7 @@ pub(crate) struct Remote {
 
 /// What a send queue takes.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct QpCaps {
     pub(super) depth: u32,
     pub(super) sges: u32,
     pub(super) inline: u32,
@@ -95,7 +95,7 @@ pub(super) struct Chain {
     qp: NonNull<bindings::ib_qp>,
     pd: Arc<Pd>,
     pub(super) tag: Tag,
-    pub(super) shape: Shape,
+    pub(super) caps: QpCaps,
     wrs: KVVec<Wr>,
     sges: KVVec<bindings::ib_sge>,
     used_sges: usize,
@@ -121,7 +121,7 @@ impl Chain {
     pub(super) unsafe fn new(
         qp: NonNull<bindings::ib_qp>,
         pd: &Arc<Pd>,
-        shape: Shape,
+        caps: QpCaps,
     ) -> Result<Self> {
         let blank = rdma(bindings::IB_WR_RDMA_WRITE, Remote::default());
 
@@ -130,9 +130,9 @@ impl Chain {
             qp,
             pd: pd.clone(),
             tag: Tag::new(false),
-            shape,
+            caps,
             wrs: mem::filled(STAGED_REQUESTS, || blank)?,
-            sges: mem::filled(STAGED_SGES.max(shape.sges as usize), Default::default)?,
+            sges: mem::filled(STAGED_SGES.max(caps.sges as usize), Default::default)?,
             used_sges: 0,
             retired: 0,
             posted: 0,
@@ -148,7 +148,7 @@ impl Chain {
         match self.failure {
             Some(_) => 0,
             None => self
-                .shape
+                .caps
                 .depth
                 .saturating_sub((self.built - self.retired) as u32 + 1),
         }
@@ -164,7 +164,7 @@ impl Chain {
         self.wrs.get_mut(..count).unwrap_or_default()
     }
 
-    /// Forgets what is staged, and takes no more.
+    /// Forgets what is added, and takes no more.
     pub(super) fn fail(&mut self, error: Error) -> Error {
         (self.built, self.used_sges) = (self.posted, 0);
         *self.failure.get_or_insert(error)
@@ -178,7 +178,7 @@ impl Chain {
         gather: impl FnOnce(&Pd, &mut [bindings::ib_sge]) -> Result<usize>,
     ) -> Result {
         if self.staged().len() == self.wrs.len() || self.used_sges + max_sges > self.sges.len() {
-            self.ring()?;
+            self.post_send()?;
         }
 
         let room = self.used_sges..self.used_sges + max_sges;
@@ -196,7 +196,7 @@ impl Chain {
         common.num_sge = count as c_int;
         // siw lends the pages of a large unsignalled request to TCP, which may still hold them when
         // a later request completes. It copies those of a signalled one.
-        if self.shape.is_iwarp && bytes() >= PAGE_SIZE {
+        if self.caps.is_iwarp && bytes() >= PAGE_SIZE {
             common.send_flags |= bindings::IB_SEND_SIGNALED as c_int;
         }
 
@@ -208,7 +208,7 @@ impl Chain {
 
         let index = self.staged().len();
         *self.wrs.get_mut(index).ok_or(ENOSPC)? = wr;
-        // INVARIANT: The request and its entries follow those staged before.
+        // INVARIANT: The request and its entries follow those added before.
         self.used_sges += count;
         self.built += 1;
         Ok(())
@@ -216,18 +216,18 @@ impl Chain {
 
     /// Whether a registration that is added now could be run twice.
     fn may_replay(&self) -> bool {
-        self.shape.replays && self.unfenced > self.retired
+        self.caps.replays && self.unfenced > self.retired
     }
 
-    /// Has the last staged request complete even if it succeeds.
+    /// Has the last added request complete even if it succeeds.
     pub(super) fn signal(&mut self) {
         if let Some(wr) = self.staged().last_mut() {
             wr.common().send_flags |= bindings::IB_SEND_SIGNALED as c_int;
         }
     }
 
-    /// Posts what is staged.
-    pub(super) fn ring(&mut self) -> Result {
+    /// Posts what is added.
+    pub(super) fn post_send(&mut self) -> Result {
         let count = self.staged().len();
         if count == 0 {
             return Ok(());
@@ -240,7 +240,7 @@ impl Chain {
         result.map_err(|error| self.fail(error))
     }
 
-    /// Posts the first `count` staged requests. Returns how many the device may have taken.
+    /// Posts the first `count` added requests. Returns how many the device may have taken.
     fn post(&mut self, count: usize) -> (usize, Result) {
         if let Err(error) = fault::check(ENOMEM) {
             return (0, Err(error));
@@ -252,7 +252,7 @@ impl Chain {
 
         let (first, mut sges) = (self.wrs.as_mut_ptr(), self.sges.as_mut_ptr());
         for index in 0..count {
-            // SAFETY: `count` requests are staged, and each starts with an `ib_send_wr`.
+            // SAFETY: `count` requests are added, and each starts with an `ib_send_wr`.
             let wr = unsafe { &mut *first.add(index).cast::<bindings::ib_send_wr>() };
 
             wr.sg_list = sges;
@@ -274,8 +274,8 @@ impl Chain {
     }
 
     /// Posts a request that names no memory, for a queue pair in the error state to flush.
-    pub(super) fn mark(&mut self) -> Result {
-        if self.built - self.retired >= u64::from(self.shape.depth) {
+    pub(super) fn post_drain(&mut self) -> Result {
+        if self.built - self.retired >= u64::from(self.caps.depth) {
             return Err(ENOSPC);
         }
         self.add(
@@ -284,7 +284,7 @@ impl Chain {
             |_, _| Ok(0),
         )?;
         self.signal();
-        self.ring()
+        self.post_send()
     }
 }
 
@@ -292,14 +292,14 @@ impl Chain {
 /// what the cookie owns. They are unsignalled.
 ///
 /// After an error the send queue takes no more requests.
-pub(crate) struct Requests<'q, 'a> {
+pub(crate) struct WrBuilder<'q, 'a> {
     pub(super) chain: &'q mut Chain,
     /// The key that is dead once these requests have succeeded.
-    pub(super) invalidates: Option<NonNull<Liveness>>,
+    pub(super) invalidates: Option<NonNull<KeyState>>,
     pub(super) _invariant: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
-impl<'a> Requests<'_, 'a> {
+impl<'a> WrBuilder<'_, 'a> {
     /// How many more requests fit.
     pub(crate) fn room(&self) -> u32 {
         self.chain.room()
@@ -332,9 +332,9 @@ impl<'a> Requests<'_, 'a> {
         len: usize,
         invalidate: Option<u32>,
     ) -> Result {
-        let shape = self.chain.shape;
+        let caps = self.chain.caps;
         // siw takes an inline send that invalidates, and then fails it.
-        let inline = len <= shape.inline as usize && !(shape.is_iwarp && invalidate.is_some());
+        let inline = len <= caps.inline as usize && !(caps.is_iwarp && invalidate.is_some());
         let mut send = common(bindings::IB_WR_SEND);
 
         if let Some(key) = invalidate {
@@ -357,7 +357,7 @@ impl<'a> Requests<'_, 'a> {
     }
 
     fn gather(&mut self, wr: Wr, source: &mut Source<'a>, max: u32) -> Result<u32> {
-        let max_sges = self.chain.shape.sges.min(source.segments()) as usize;
+        let max_sges = self.chain.caps.sges.min(source.segments()) as usize;
         let mut left = max;
 
         self.add(wr, max_sges, |pd, sges| {
@@ -421,7 +421,7 @@ impl<'a> Requests<'_, 'a> {
 
 /// The operations that no driver code uses yet.
 #[cfg(ko2iblnd_test)]
-impl<'a> Requests<'_, 'a> {
+impl<'a> WrBuilder<'_, 'a> {
     /// Like [`Self::write`], and completes one of the peer's receives with `data`.
     pub(crate) fn write_with_immediate(
         &mut self,

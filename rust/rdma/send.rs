@@ -4,8 +4,8 @@
 
 use super::{
     cq::{Completion, WcError},
-    mr::Liveness,
-    requests::{Chain, Requests},
+    mr::KeyState,
+    requests::{Chain, WrBuilder},
 };
 use crate::os::{mem, time::Time};
 use core::{fmt, marker::PhantomData, ptr::NonNull};
@@ -13,7 +13,7 @@ use kernel::prelude::*;
 
 /// What became of a cookie's requests.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum SendStatus {
     /// They succeeded.
     Done,
     /// One completed with this error.
@@ -24,7 +24,7 @@ pub(crate) enum Fate {
     Abandoned,
 }
 
-impl fmt::Display for Fate {
+impl fmt::Display for SendStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Done => "success",
@@ -55,7 +55,7 @@ struct Entry<S> {
     first: u64,
     count: u32,
     error: Option<WcError>,
-    invalidates: Option<NonNull<Liveness>>,
+    invalidates: Option<NonNull<KeyState>>,
 }
 
 impl<S> Entry<S> {
@@ -82,7 +82,7 @@ unsafe impl<S: Send> Send for Ring<S> {}
 impl<S> Ring<S> {
     pub(super) fn new(chain: Chain) -> Result<Self> {
         Ok(Self {
-            entries: mem::filled(chain.shape.depth.max(1) as usize, || None)?,
+            entries: mem::filled(chain.caps.depth.max(1) as usize, || None)?,
             chain,
             head: 0,
             len: 0,
@@ -97,14 +97,14 @@ impl<S> Ring<S> {
         self.entries.get_mut(index)
     }
 
-    fn collect(&mut self) -> Option<(S, Fate)> {
+    fn collect(&mut self) -> Option<(S, SendStatus)> {
         let last = self.len.checked_sub(1)?;
         let (retired, posted) = (self.chain.retired, self.chain.posted);
 
         if let Some(error) = self.chain.failure {
             if let Some(entry) = self.slot(last)?.take_if(|entry| entry.first >= posted) {
                 self.len = last;
-                return Some((entry.cookie, Fate::Refused(error)));
+                return Some((entry.cookie, SendStatus::Refused(error)));
             }
         }
 
@@ -115,20 +115,25 @@ impl<S> Ring<S> {
             // SAFETY: By the invariant of `Entry`, which still holds the cookie.
             unsafe { key.as_ref() }.set(false);
         }
-        Some((entry.cookie, entry.error.map_or(Fate::Done, Fate::Failed)))
+        Some((
+            entry.cookie,
+            entry.error.map_or(SendStatus::Done, SendStatus::Failed),
+        ))
     }
 
     /// Hands back every cookie. Only for when the queue pair has been destroyed.
-    pub(super) fn abandon(mut self, mut each: impl FnMut(S, Fate)) {
+    pub(super) fn abandon(mut self, mut each: impl FnMut(S, SendStatus)) {
         self.chain.fail(EPIPE);
-        while let Some((cookie, fate)) = self.collect() {
-            each(cookie, fate);
+        while let Some((cookie, send_status)) = self.collect() {
+            each(cookie, send_status);
         }
         for offset in 0..self.len {
             if let Some(entry) = self.slot(offset).and_then(Option::take) {
                 each(
                     entry.cookie,
-                    entry.error.map_or(Fate::Abandoned, Fate::Failed),
+                    entry
+                        .error
+                        .map_or(SendStatus::Abandoned, SendStatus::Failed),
                 );
             }
         }
@@ -145,7 +150,7 @@ pub(crate) struct SendQueue<'q, S>(pub(super) &'q mut Ring<S>);
 impl<S> SendQueue<'_, S> {
     /// How many requests it holds when full.
     pub(crate) fn capacity(&self) -> u32 {
-        self.0.chain.shape.depth.saturating_sub(1)
+        self.0.chain.caps.depth.saturating_sub(1)
     }
 
     /// How many more requests fit.
@@ -155,11 +160,11 @@ impl<S> SendQueue<'_, S> {
 
     /// What its operations take.
     pub(crate) fn costs(&self) -> Costs {
-        let shape = self.0.chain.shape;
+        let caps = self.0.chain.caps;
 
         Costs {
-            sges: shape.sges,
-            registration: 1 + u32::from(shape.replays),
+            sges: caps.sges,
+            registration: 1 + u32::from(caps.replays),
         }
     }
 
@@ -183,7 +188,7 @@ impl<S> SendQueue<'_, S> {
         self.0.chain.retired == self.0.chain.built
     }
 
-    /// The earliest time that was [staged](Self::stage) with a cookie that it holds.
+    /// The earliest time that was [added](Self::add) with a cookie that it holds.
     ///
     /// The cookies themselves are never lent: through a cell or a lock, a shared reference could
     /// free memory that the device is using.
@@ -197,14 +202,15 @@ impl<S> SendQueue<'_, S> {
     }
 
     /// Takes `cookie`, and stages the requests that `build` makes of it for the next
-    /// [`ring`](Self::ring). The cookie comes straight back only if there is no [room](Self::room).
+    /// [`post_send`](Self::post_send). The cookie comes straight back only if there is no
+    /// [room](Self::room).
     ///
     /// If `build` fails or adds nothing, the queue takes no more requests and `ring` says why.
-    pub(crate) fn stage(
+    pub(crate) fn add(
         &mut self,
         mut cookie: S,
         since: Time,
-        build: impl for<'q, 'a> FnOnce(&'a mut S, &mut Requests<'q, 'a>) -> Result,
+        build: impl for<'q, 'a> FnOnce(&'a mut S, &mut WrBuilder<'q, 'a>) -> Result,
     ) -> Result<(), S> {
         // Room for a request is not room for an entry while finished ones are uncollected.
         if self.room() == 0 || self.0.len == self.0.entries.len() {
@@ -212,7 +218,7 @@ impl<S> SendQueue<'_, S> {
         }
 
         let first = self.0.chain.built;
-        let mut requests = Requests {
+        let mut requests = WrBuilder {
             chain: &mut self.0.chain,
             invalidates: None,
             _invariant: PhantomData,
@@ -222,7 +228,8 @@ impl<S> SendQueue<'_, S> {
         let count = self.0.chain.built.saturating_sub(first) as u32;
         let whole = result.and((count > 0).then_some(()).ok_or(EINVAL));
 
-        // INVARIANT: `Requests` took the pointer from a borrow of the cookie that lasted until now.
+        // INVARIANT: `WrBuilder` took the pointer from a borrow of the cookie that lasted until
+        // now.
         let entry = Entry {
             cookie,
             since,
@@ -242,28 +249,29 @@ impl<S> SendQueue<'_, S> {
         Ok(())
     }
 
-    /// Has the last staged request complete even if it succeeds. Slots come free only so.
+    /// Has the last added request complete even if it succeeds. Slots come free only so.
     pub(crate) fn signal(&mut self) {
         self.0.chain.signal();
     }
 
-    /// Posts the staged requests with one doorbell.
+    /// Posts the added requests with one doorbell.
     ///
     /// After an error the queue takes no more. [`collect`](Self::collect) then hands back the
     /// cookies that the device never saw; the others may stay until the queue pair is destroyed.
-    pub(crate) fn ring(&mut self) -> Result {
-        self.0.chain.ring()?;
+    pub(crate) fn post_send(&mut self) -> Result {
+        self.0.chain.post_send()?;
         self.0.chain.failure.map_or(Ok(()), Err)
     }
 
     /// On a queue pair in the error state, posts a request that completes after all that is in the
     /// completion queue now. The queue is not [idle](Self::is_idle) until it has.
-    pub(crate) fn mark(&mut self) -> Result {
-        // It would take the number of a request that was never posted, and retire that one's cookie.
+    pub(crate) fn post_drain(&mut self) -> Result {
+        // It would take the number of a request that was never posted, and retire that one's
+        // cookie.
         self.0
             .chain
             .failure
-            .map_or_else(|| self.0.chain.mark(), Err)
+            .map_or_else(|| self.0.chain.post_drain(), Err)
     }
 
     /// Takes note of `completion`, unless it is of another queue.
@@ -294,7 +302,7 @@ impl<S> SendQueue<'_, S> {
     }
 
     /// Hands back a cookie that the device has finished with, or never got.
-    pub(crate) fn collect(&mut self) -> Option<(S, Fate)> {
+    pub(crate) fn collect(&mut self) -> Option<(S, SendStatus)> {
         self.0.collect()
     }
 }

@@ -2,16 +2,16 @@
 
 //! Taking bundles apart.
 //!
-//! The host may keep any message for any time, so each needs a buffer of its own. If none can be
-//! had, the rest of the bundle is held back, and the connection's work item tries again. The peer
-//! is short of those credits meanwhile. Other messages pass it: nothing relies on their order.
+//! The upper layer may keep any message for any time, so each needs a buffer of its own. If none
+//! can be had, the rest of the bundle is held back, and the connection's work item tries again. The
+//! peer is short of those credits meanwhile. Other messages pass it: nothing relies on their order.
 
 use super::{
     super::{
+        cq::SharedCq,
         fifo::{Boxed, Fifo},
         incoming::Rx,
-        lane::Lane,
-        Host,
+        Upper,
     },
     Conn,
 };
@@ -23,16 +23,16 @@ use crate::proto::{
 use kernel::sync::Arc;
 
 /// The size of the first message in `rx`, if another follows it.
-fn leader<H: Host>(rx: &Rx<H>) -> Option<usize> {
+fn leader<U: Upper>(rx: &Rx<U>) -> Option<usize> {
     let bytes = rx.buffer.bytes();
     let first = Message::split(bytes).next()?;
 
     (first.len() < bytes.len()).then_some(first.len())
 }
 
-impl<H: Host> Conn<H> {
-    /// Handles each message of `rx`. The last one keeps the buffer. The caller holds the turn.
-    pub(super) fn unbundle(self: &Arc<Self>, rx: Boxed<Rx<H>>) {
+impl<U: Upper> Conn<U> {
+    /// Handles each message of `rx`. The last one keeps the buffer. The caller has plugged it.
+    pub(super) fn unbundle(self: &Arc<Self>, rx: Boxed<Rx<U>>) {
         if let Some(rest) = self.take_apart(rx) {
             self.hold_back(rest);
             self.wake();
@@ -40,10 +40,10 @@ impl<H: Host> Conn<H> {
     }
 
     /// Returns what is left of `rx` if it runs out of buffers.
-    fn take_apart(self: &Arc<Self>, mut rx: Boxed<Rx<H>>) -> Option<Boxed<Rx<H>>> {
-        if let Some(lane) = leader(&rx).and_then(|_| self.lane_for_bundles()) {
+    fn take_apart(self: &Arc<Self>, mut rx: Boxed<Rx<U>>) -> Option<Boxed<Rx<U>>> {
+        if let Some(cq) = leader(&rx).and_then(|_| self.cq_for_bundles()) {
             while let Some(len) = leader(&rx) {
-                let Ok(mut copy) = lane.spare() else {
+                let Ok(mut copy) = cq.spare() else {
                     return Some(rx);
                 };
 
@@ -62,20 +62,20 @@ impl<H: Host> Conn<H> {
 
     /// Where spare buffers come from, if the peer sends bundles. From anybody else, excess bytes
     /// mean nothing.
-    fn lane_for_bundles(&self) -> Option<Arc<Lane<H>>> {
+    fn cq_for_bundles(&self) -> Option<Arc<SharedCq<U>>> {
         let state = self.state.lock();
         let channel = state.channel.as_ref().filter(|_| state.cause.is_none())?;
-        let agreed = channel.notices.peer_says(Notice::BUNDLES);
+        let agreed = channel.features.peer_says(Notice::BUNDLES);
 
-        agreed.then(|| channel.seat.lane().clone())
+        agreed.then(|| channel.reservation.cq().clone())
     }
 
-    fn hold_back(self: &Arc<Self>, rx: Boxed<Rx<H>>) {
+    fn hold_back(self: &Arc<Self>, rx: Boxed<Rx<U>>) {
         self.update(|state| {
             let Some(channel) = &mut state.channel else {
                 return Ok(());
             };
-            let most = credits::receive_buffers(channel.envelope.version, channel.depth);
+            let most = credits::receive_buffers(channel.msg_header.version, channel.depth);
 
             channel.held_back.push(rx);
             match channel.held_back.len() > most as usize {
@@ -96,12 +96,12 @@ impl<H: Host> Conn<H> {
         if bundles.is_empty() {
             return false;
         }
-        self.hold_turn();
+        self.plug();
         for rest in bundles.filter_map(|rx| self.take_apart(rx)) {
             self.hold_back(rest);
             short = true;
         }
-        self.release_turn();
+        self.unplug();
         short
     }
 }

@@ -13,18 +13,18 @@ mod post;
 mod receive;
 mod setup;
 mod teardown;
-mod upkeep;
+mod timers;
 
 use self::channel::Channel;
 use super::{
+    cpt::{Cpt, HcaResources},
     fifo::{Boxed, Fifo},
     incoming::Rx,
-    job::Job,
-    partition::{Attachment, Partition},
     peer::Peer,
-    stats::Traffic,
+    pending::PendingSend,
+    stats::Counters,
     tx::Tx,
-    Host, Interface,
+    Interface, Upper,
 };
 use crate::{
     os::{
@@ -32,17 +32,17 @@ use crate::{
         params,
         time::Time,
         trace,
-        wait::Token,
+        wait::UseGuard,
         work::{self, Task, WorkQueue},
     },
     proto::{
         checksum::Form,
         cm::{Event, State as Phase},
         credits::Release,
-        handshake::Terms,
+        handshake::ConnConfig,
         health::{Cause, Stage},
-        peer::{Rejection, Role},
-        turn::Turn,
+        peer::{RemoteReject, Role},
+        plug::Plug,
     },
     rdma::Id,
 };
@@ -73,34 +73,34 @@ fn checksum() -> Option<Form> {
 /// What the CM's handler learned with an event.
 #[derive(Clone, Copy)]
 enum Reply {
-    Ack(Result<Terms, crate::proto::handshake::Refusal>),
-    Rejected(Rejection),
+    Ack(Result<ConnConfig, crate::proto::handshake::LocalReject>),
+    Rejected(RemoteReject),
 }
 
-struct State<H: Host> {
+struct State<U: Upper> {
     phase: Phase,
     /// What was offered, and from establishment on what was granted.
-    terms: Terms,
+    config: ConnConfig,
     /// The first reason to close. Set along with [`Phase::Closing`].
     cause: Option<Cause>,
     /// Whether the work item may start, and the id of an adopted request for it to take.
     begun: bool,
     adopted: Option<Id>,
     reply: Option<Reply>,
-    turn: Turn,
+    plug: Plug,
     /// Boxed, since moving it would take much of the stack.
-    channel: Option<KBox<Channel<H>>>,
+    channel: Option<KBox<Channel<U>>>,
 }
 
-impl<H: Host> Unpin for State<H> {}
+impl<U: Upper> Unpin for State<U> {}
 
 /// What only the work item uses.
 struct Control {
     id: Option<Id>,
     /// `None` once the connection has released everything.
-    tenure: Option<Tenure>,
+    hca_ref: Option<HcaRef>,
     /// Counts a passive handshake until it ends.
-    handshake: Option<Token>,
+    handshake: Option<UseGuard>,
     /// Whether the first step has been taken.
     launched: bool,
     /// Whether the peer may have been told of the queue pair.
@@ -113,19 +113,19 @@ struct Control {
 impl Unpin for Control {}
 
 /// A connection's hold on its device.
-struct Tenure {
-    adapter: Arc<super::adapter::Adapter>,
-    _token: Token,
+struct HcaRef {
+    hca: Arc<super::hca::Hca>,
+    _guard: UseGuard,
 }
 
 #[pin_data]
-pub(super) struct Conn<H: Host> {
+pub(super) struct Conn<U: Upper> {
     /// Unique, and larger for a later connection.
     pub(super) id: u64,
     pub(super) role: Role,
-    pub(super) peer: Arc<Peer<H>>,
-    pub(super) partition: Arc<Partition<H>>,
-    _living: Token,
+    pub(super) peer: Arc<Peer<U>>,
+    pub(super) cpt: Arc<Cpt<U>>,
+    _living: UseGuard,
     created: Time,
     /// The depth that the interface wanted then. It is renewed when that changes.
     wanted_depth: u16,
@@ -135,72 +135,72 @@ pub(super) struct Conn<H: Host> {
     last_receive: Atomic<bool>,
     /// Whether the phase has reached [`Phase::Closing`], for those who can't take the lock.
     closing: Atomic<bool>,
-    claims: Atomic<u32>,
+    refs: Atomic<u32>,
     #[pin]
     control: Mutex<Control>,
     #[pin]
-    state: SpinLock<State<H>>,
+    state: SpinLock<State<U>>,
     #[pin]
     work: DelayedWork<Self>,
 }
 
 impl_has_delayed_work! {
-    impl{H: Host} HasDelayedWork<Self> for Conn<H> { self.work }
+    impl{U: Upper} HasDelayedWork<Self> for Conn<U> { self.work }
 }
 
-/// A reference to a connection that a job is on its way to. The connection is not drained while
-/// there is one.
-pub(super) struct Claim<H: Host>(Arc<Conn<H>>);
+/// A reference to a connection that a pending send is on its way to. The connection is not drained
+/// while there is one.
+pub(super) struct ConnRef<U: Upper>(Arc<Conn<U>>);
 
-impl<H: Host> Claim<H> {
-    pub(super) fn new(conn: &Arc<Conn<H>>) -> Self {
-        conn.claims.add(1, Relaxed);
+impl<U: Upper> ConnRef<U> {
+    pub(super) fn new(conn: &Arc<Conn<U>>) -> Self {
+        conn.refs.add(1, Relaxed);
         Self(conn.clone())
     }
 }
 
-impl<H: Host> Deref for Claim<H> {
-    type Target = Arc<Conn<H>>;
+impl<U: Upper> Deref for ConnRef<U> {
+    type Target = Arc<Conn<U>>;
 
-    fn deref(&self) -> &Arc<Conn<H>> {
+    fn deref(&self) -> &Arc<Conn<U>> {
         &self.0
     }
 }
 
-impl<H: Host> Drop for Claim<H> {
+impl<U: Upper> Drop for ConnRef<U> {
     fn drop(&mut self) {
-        self.claims.fetch_sub(1, Full);
+        self.refs.fetch_sub(1, Full);
     }
 }
 
 /// A connection at one moment.
 pub(super) struct Summary {
     pub(super) phase: Phase,
-    pub(super) terms: Terms,
+    pub(super) config: ConnConfig,
     pub(super) created: Time,
     pub(super) gauges: Gauges,
-    pub(super) traffic: Traffic,
+    pub(super) traffic: Counters,
 }
 
-impl<H: Host> Conn<H> {
+impl<U: Upper> Conn<U> {
     /// A connection that does nothing until it is [begun](Self::begin).
     pub(super) fn new(
-        peer: &Arc<Peer<H>>,
-        attachment: &Attachment<H>,
+        peer: &Arc<Peer<U>>,
+        resources: &HcaResources<U>,
         role: Role,
-        terms: Terms,
+        config: ConnConfig,
     ) -> Result<Arc<Self>> {
         static NEXT_ID: Atomic<u64> = Atomic::new(1);
 
         let (interface, now) = (&peer.interface, Time::now());
-        let (partition, token) = attachment.enter(interface.host(), peer.nid)?;
+        let (cpt, guard) = resources.enter(interface.upper(), peer.nid)?;
         let control = Control {
             id: None,
-            tenure: Some(Tenure {
-                adapter: attachment.adapter.clone(),
-                _token: token,
+            hca_ref: Some(HcaRef {
+                hca: resources.hca.clone(),
+                _guard: guard,
             }),
-            handshake: (role == Role::Passive).then(|| interface.handshakes.token()),
+            handshake: (role == Role::Passive).then(|| interface.handshakes.guard()),
             launched: false,
             announced: false,
             deadline: now.after(interface.deadlines().connection),
@@ -215,23 +215,23 @@ impl<H: Host> Conn<H> {
             id: NEXT_ID.fetch_add(1, Relaxed),
             role,
             peer: peer.clone(),
-            partition,
-            _living: interface.living.token(),
+            cpt,
+            _living: interface.living.guard(),
             created: now,
             wanted_depth: interface.wanted_depth(),
             events: Atomic::new(0),
             last_receive: Atomic::new(false),
             closing: Atomic::new(false),
-            claims: Atomic::new(0),
+            refs: Atomic::new(0),
             control <- new_mutex!(control),
             state <- new_spinlock!(State {
                 phase,
-                terms,
+                config,
                 cause: None,
                 begun: false,
                 adopted: None,
                 reply: None,
-                turn: Turn::default(),
+                plug: Plug::default(),
                 channel: None,
             }),
             work <- new_delayed_work!("Conn::work"),
@@ -248,7 +248,7 @@ impl<H: Host> Conn<H> {
         self.wake();
     }
 
-    pub(super) fn interface(&self) -> &Arc<Interface<H>> {
+    pub(super) fn interface(&self) -> &Arc<Interface<U>> {
         &self.peer.interface
     }
 
@@ -278,21 +278,21 @@ impl<H: Host> Conn<H> {
     }
 
     /// Moves on to `phase`, unless it is past that.
-    fn enter(&self, state: &mut State<H>, phase: Phase) {
+    fn enter(&self, state: &mut State<U>, phase: Phase) {
         if phase > state.phase {
             state.phase = phase;
             self.trace_phase(state);
         }
     }
 
-    fn trace_phase(&self, state: &State<H>) {
+    fn trace_phase(&self, state: &State<U>) {
         let cause = state.cause.map_or("none", |cause| cause.name());
 
         trace::conn_state(self.id, self.peer.nid, state.phase.name(), cause);
     }
 
     /// The part of [`Self::close`] that can't wait until the lock is dropped.
-    fn doom(&self, state: &mut State<H>, cause: Cause) {
+    fn start_close(&self, state: &mut State<U>, cause: Cause) {
         state.cause.get_or_insert(cause);
         self.closing.store(true, Relaxed);
         self.enter(state, Phase::Closing);
@@ -301,29 +301,29 @@ impl<H: Host> Conn<H> {
     /// Closes the connection, unless that has begun. Never sleeps. Once this returns, no new
     /// message is put on it.
     pub(super) fn close(self: &Arc<Self>, cause: Cause) {
-        self.doom(&mut self.state.lock(), cause);
-        self.peer.retire(self);
+        self.start_close(&mut self.state.lock(), cause);
+        self.peer.unlink(self);
         self.wake();
     }
 
-    /// Runs `change` under the lock. Then posts what can be, unless another thread holds the turn,
+    /// Runs `change` under the lock. Then posts what can be, unless another thread has plugged it,
     /// and outside the lock finishes the messages that are over. An error closes the connection.
-    fn update(self: &Arc<Self>, change: impl FnOnce(&mut State<H>) -> Result<(), Cause>) {
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut State<U>) -> Result<(), Cause>) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let mut result = change(state);
-        let mut over = Fifo::default();
+        let mut done = Fifo::default();
         let mut flushed = false;
 
         if let Some(channel) = &mut state.channel {
-            if result.is_ok() && state.phase == Phase::Established && state.turn.is_free() {
+            if result.is_ok() && state.phase == Phase::Established && state.plug.is_free() {
                 result = channel.post();
             }
-            over = channel.over.take_all();
+            done = channel.done.take_all();
             flushed = state.phase == Phase::Closing && channel.is_flushed();
         }
         if let Err(cause) = result {
-            self.doom(state, cause);
+            self.start_close(state, cause);
         }
         drop(guard);
 
@@ -332,27 +332,27 @@ impl<H: Host> Conn<H> {
             Ok(()) if flushed => self.wake(),
             Ok(()) => {}
         }
-        over.for_each(|tx| self.finish(tx));
+        done.for_each(|tx| self.finish(tx));
     }
 
-    /// Keeps other threads from posting until [`Self::release_turn`] does it for them.
-    pub(super) fn hold_turn(&self) {
-        self.state.lock().turn.hold();
+    /// Keeps other threads from posting until [`Self::unplug`] does it for them.
+    pub(super) fn plug(&self) {
+        self.state.lock().plug.hold();
     }
 
-    pub(super) fn release_turn(self: &Arc<Self>) {
+    pub(super) fn unplug(self: &Arc<Self>) {
         self.update(|state| {
-            state.turn.release();
+            state.plug.release();
             Ok(())
         });
     }
 
     /// Queues `tx`. If it is an answer, the buffer of its request goes back first. A message
-    /// of the host's that comes too late goes back to the peer, for another connection.
+    /// of the upper layer's that comes too late goes back to the peer, for another connection.
     pub(super) fn enqueue(
         self: &Arc<Self>,
-        tx: Boxed<Tx<H>>,
-        request: Option<(Boxed<Rx<H>>, Release)>,
+        tx: Boxed<Tx<U>>,
+        request: Option<(Boxed<Rx<U>>, Release)>,
     ) {
         let mut refused = None;
 
@@ -372,19 +372,19 @@ impl<H: Host> Conn<H> {
             return;
         };
 
-        tx.verdict = Err(cause.failure(Stage::Queued));
+        tx.status = Err(cause.failure(Stage::Queued));
         match tx.request() {
-            Some((header, carriage, born)) => {
-                let job = Job::resend(header, carriage, self.recycle(tx), born);
+            Some((header, mode, born)) => {
+                let pending = PendingSend::resend(header, mode, self.recycle(tx), born);
 
-                job.reroute(self, cause);
+                pending.reroute(self, cause);
             }
             None => self.finish(tx),
         }
     }
 
-    /// Takes back a buffer that the host has finished with.
-    pub(super) fn release(self: &Arc<Self>, rx: Boxed<Rx<H>>, release: Release) {
+    /// Takes back a buffer that the upper layer has finished with.
+    pub(super) fn release(self: &Arc<Self>, rx: Boxed<Rx<U>>, release: Release) {
         self.update(|state| {
             if let Some(channel) = &mut state.channel {
                 channel.release(rx, release);
@@ -394,22 +394,22 @@ impl<H: Host> Conn<H> {
     }
 
     /// Gives the entries of `tx` back, and returns its message. May sleep.
-    fn recycle(&self, mut tx: Boxed<Tx<H>>) -> Option<H::Message> {
-        let (message, bulk) = tx.unload();
+    fn recycle(&self, mut tx: Boxed<Tx<U>>) -> Option<U::Message> {
+        let (message, mr) = tx.unload();
 
-        if let Some(bulk) = bulk {
-            self.partition.bulks.put(bulk);
+        if let Some(mr) = mr {
+            self.cpt.mrs.put(mr);
         }
-        self.partition.txs.put(tx);
+        self.cpt.txs.put(tx);
         message
     }
 
-    /// Gives the entries of `tx` back, and then its message, with its verdict. May sleep.
-    pub(super) fn finish(&self, tx: Boxed<Tx<H>>) {
-        let outcome = tx.verdict;
+    /// Gives the entries of `tx` back, and then its message, with its status. May sleep.
+    pub(super) fn finish(&self, tx: Boxed<Tx<U>>) {
+        let outcome = tx.status;
 
         if let Some(message) = self.recycle(tx) {
-            H::finalize(self.interface(), message, outcome);
+            U::finalize(self.interface(), message, outcome);
         }
     }
 
@@ -420,7 +420,7 @@ impl<H: Host> Conn<H> {
 
         Summary {
             phase: state.phase,
-            terms: state.terms,
+            config: state.config,
             created: self.created,
             gauges: state
                 .channel
@@ -448,7 +448,7 @@ impl<H: Host> Conn<H> {
     }
 }
 
-impl<H: Host> WorkItem for Conn<H> {
+impl<U: Upper> WorkItem for Conn<U> {
     type Pointer = Arc<Self>;
 
     // The larger steps are never inlined, lest their frames add up in this one.
@@ -465,7 +465,7 @@ impl<H: Host> WorkItem for Conn<H> {
 
         let next = this
             .advance(control)
-            .and_then(|()| this.upkeep(control))
+            .and_then(|()| this.check_timers(control))
             .unwrap_or_else(|cause| {
                 this.close(cause);
                 None
@@ -480,8 +480,8 @@ impl<H: Host> WorkItem for Conn<H> {
     }
 }
 
-impl<H: Host> Task for Conn<H> {
+impl<U: Upper> Task for Conn<U> {
     fn queue(&self) -> &WorkQueue {
-        &self.interface().port.services.conns
+        &self.interface().dev.workqueues.conns
     }
 }

@@ -3,32 +3,33 @@
 //! Posting what is queued: as much as credits and the send queue allow, with one doorbell, and
 //! with only the last request signalled.
 //!
-//! To a peer that takes bundles, small messages also share a send, as *riders* of the first. They
-//! gather by waiting for the completion of the doorbell before, so one that is alone never waits.
+//! To a peer that takes bundles, small messages also share a send, as *bundled messages* of the
+//! first. They gather by waiting for the completion of the doorbell before, so one that is alone
+//! never waits.
 
 use super::{
     super::{
         fifo::Boxed,
-        tx::{Step, Tx},
-        Host,
+        tx::{Tx, TxOp},
+        Upper,
     },
     channel::{Channel, INCONSISTENT},
-    compose::{self, Stamp},
+    compose::{self, PostContext},
 };
 use crate::{
     os::{params, time::Time, trace},
     proto::{
         credits::{Queued, Source},
         health::{Cause, Stage, Violation},
-        wire::{Envelope, Kind, Notice},
+        wire::{Kind, MsgHeader, Notice},
     },
     rdma::Costs,
 };
 
-impl<H: Host> Channel<H> {
+impl<U: Upper> Channel<U> {
     pub(super) fn post(&mut self) -> Result<(), Cause> {
         self.post_receives()?;
-        if self.mute.is_some() || self.corked {
+        if self.hold_sends_until.is_some() || self.corked {
             return Ok(());
         }
 
@@ -38,7 +39,7 @@ impl<H: Host> Channel<H> {
                 .into_iter()
                 .for_each(|tx| self.requests.push(tx));
         }
-        if self.notices.is_due() {
+        if self.features.is_due() {
             self.flow.want_noop();
         }
 
@@ -53,32 +54,32 @@ impl<H: Host> Channel<H> {
 
         self.note_stall();
         match staged {
-            true => self.ring().and(result),
+            true => self.post_send().and(result),
             false => result,
         }
     }
 
     fn bundles(&self) -> bool {
-        self.notices.have_agreed(Notice::BUNDLES) && params::bundle() != 0
+        self.features.have_agreed(Notice::BUNDLES) && params::bundle() != 0
     }
 
-    fn ring(&mut self) -> Result<(), Cause> {
+    fn post_send(&mut self) -> Result<(), Cause> {
         self.trace_credits();
         (self.last_sent, self.corked) = (Time::now(), self.bundles());
 
         let mut sends = self.qp.sends();
         #[cfg(ko2iblnd_test)]
         if params::take_unsignalled() {
-            return sends.ring().map_err(|_| INCONSISTENT);
+            return sends.post_send().map_err(|_| INCONSISTENT);
         }
         sends.signal();
         sends
-            .ring()
+            .post_send()
             .map_err(|error| Cause::Local("posting a send", error.to_errno()))
     }
 
     /// Takes the next message that may be posted, if it `fits`.
-    fn take(&mut self, fits: impl FnOnce(&Tx<H>) -> bool) -> Option<(Boxed<Tx<H>>, Source)> {
+    fn take(&mut self, fits: impl FnOnce(&Tx<U>) -> bool) -> Option<(Boxed<Tx<U>>, Source)> {
         let source = self.flow.next(Queued {
             answers: !self.answers.is_empty(),
             requests: !self.requests.is_empty(),
@@ -98,7 +99,7 @@ impl<H: Host> Channel<H> {
         let (room, half, costs) = (sends.room(), sends.capacity() / 2, sends.costs());
 
         if let Some(tx) = (room > 0).then(|| self.invalidations.pop()).flatten() {
-            return self.stage(tx).map(|()| true);
+            return self.add(tx).map(|()| true);
         }
         // A long transfer goes in parts, but not in crumbs.
         let Some((mut tx, source)) = self.take(|tx| tx.slots(costs).min(half) <= room) else {
@@ -107,91 +108,86 @@ impl<H: Host> Channel<H> {
 
         // Otherwise only some of its writes fit, and the rest follows when they have completed.
         if let Some(room) = room.checked_sub(tx.slots(costs)) {
-            let sealed = self
-                .seal(&mut tx, source)
-                .and_then(|()| self.add_riders(&mut tx, room, costs));
+            let packed = self
+                .pack(&mut tx, source)
+                .and_then(|()| self.fill_bundle(&mut tx, room, costs));
 
-            if let Err(cause) = sealed {
-                Tx::with_riders(tx).for_each(|tx| self.abort(tx, cause, Stage::Queued));
+            if let Err(cause) = packed {
+                Tx::with_bundled(tx).for_each(|tx| self.abort(tx, cause, Stage::Queued));
                 return Err(cause);
             }
         }
-        self.stage(tx).map(|()| true)
+        self.add(tx).map(|()| true)
     }
 
-    /// Adds to `carrier` the messages that fit its buffer, and whose own requests fit in `room`.
-    fn add_riders(
-        &mut self,
-        carrier: &mut Tx<H>,
-        mut room: u32,
-        costs: Costs,
-    ) -> Result<(), Cause> {
-        let mut space = carrier.buffer.bytes().len().saturating_sub(carrier.size());
+    /// Adds to `head` the messages that fit its buffer, and whose own requests fit in `room`.
+    fn fill_bundle(&mut self, head: &mut Tx<U>, mut room: u32, costs: Costs) -> Result<(), Cause> {
+        let mut space = head.buffer.bytes().len().saturating_sub(head.size());
 
         while self.bundles() {
-            let fits = |tx: &Tx<H>| !tx.is_heavy() && tx.size() <= space && tx.slots(costs) <= room;
-            let Some((mut rider, source)) = self.take(fits) else {
+            let fits = |tx: &Tx<U>| !tx.is_large() && tx.size() <= space && tx.slots(costs) <= room;
+            let Some((mut member, source)) = self.take(fits) else {
                 break;
             };
 
             // It has no send of its own.
-            room -= rider.slots(costs) - 1;
-            let sealed = self.seal(&mut rider, source);
-            space = space.saturating_sub(rider.size());
-            carrier.riders.push(rider);
-            sealed?;
+            room -= member.slots(costs) - 1;
+            let packed = self.pack(&mut member, source);
+            space = space.saturating_sub(member.size());
+            head.bundled.push(member);
+            packed?;
             self.counters.bundled += 1;
         }
         Ok(())
     }
 
     /// Gives `tx` its cookie and its credits, and writes its message.
-    fn seal(&mut self, tx: &mut Tx<H>, source: Source) -> Result<(), Cause> {
-        let opens = match tx.step {
-            Step::PutReq(_) => Some(Kind::PutReq),
-            Step::GetReq(_) => Some(Kind::GetReq),
-            Step::PutAck(_) => Some(Kind::PutAck),
+    fn pack(&mut self, tx: &mut Tx<U>, source: Source) -> Result<(), Cause> {
+        let opens = match tx.op {
+            TxOp::PutReq(_) => Some(Kind::PutReq),
+            TxOp::GetReq(_) => Some(Kind::GetReq),
+            TxOp::PutAck(_) => Some(Kind::PutAck),
             _ => None,
         };
         let overdraft = Cause::Protocol(Violation::Overdraft);
         let cookie = opens
-            .map(|kind| self.exchanges.open(kind).ok_or(overdraft))
+            .map(|kind| self.replies.open(kind).ok_or(overdraft))
             .transpose()?;
         let mut notice = None;
 
         if source == Source::Noop {
-            (tx.since, notice) = (Time::now(), self.notices.take());
+            (tx.since, notice) = (Time::now(), self.features.take());
             self.counters.noops_sent += 1;
         }
-        let envelope = Envelope {
+        let msg_header = MsgHeader {
             credits: self.flow.post(source),
             checksum: super::checksum(),
-            ..self.envelope
+            ..self.msg_header
         };
 
-        compose::encode(tx, &envelope, cookie, notice).ok_or(INCONSISTENT)
+        compose::encode(tx, &msg_header, cookie, notice).ok_or(INCONSISTENT)
     }
 
-    fn stage(&mut self, mut tx: Boxed<Tx<H>>) -> Result<(), Cause> {
+    fn add(&mut self, mut tx: Boxed<Tx<U>>) -> Result<(), Cause> {
         let mut sends = self.qp.sends();
-        let stamp = Stamp {
+        let context = PostContext {
             conn: self.conn,
             id: sends.next_number(),
-            invalidates: self.notices.peer_says(Notice::REMOTE_INVALIDATE),
+            invalidates: self.features.peer_says(Notice::REMOTE_INVALIDATE),
             counters: &mut self.counters,
         };
 
-        let riders = tx.riders.items().map(|rider| rider.since);
-        let since = riders.fold(tx.since, Time::min);
+        let bundled = tx.bundled.items().map(|member| member.since);
+        let since = bundled.fold(tx.since, Time::min);
 
-        tx.post_id = stamp.id;
+        tx.post_id = context.id;
         // The caller saw room for it.
         sends
-            .stage(tx, since, |tx, requests| {
-                compose::build(tx, requests, stamp)
+            .add(tx, since, |tx, requests| {
+                compose::build(tx, requests, context)
             })
             .map_err(|tx| {
-                Tx::with_riders(tx).for_each(|tx| self.abort(tx, INCONSISTENT, Stage::Queued));
+                Tx::with_bundled(tx).for_each(|tx| self.abort(tx, INCONSISTENT, Stage::Queued));
                 INCONSISTENT
             })
     }
@@ -203,7 +199,7 @@ impl<H: Host> Channel<H> {
             self.conn,
             flow.credits(),
             flow.reserved(),
-            flow.owed(),
+            flow.outstanding(),
             stalled,
         );
     }

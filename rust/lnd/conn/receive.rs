@@ -6,8 +6,8 @@ use super::{
     super::{
         fifo::Boxed,
         incoming::{Incoming, Rx},
-        tx::{Step, Tx},
-        Host,
+        tx::{Tx, TxOp},
+        Upper,
     },
     channel::{Channel, INCONSISTENT},
     Conn, State,
@@ -17,9 +17,9 @@ use crate::{
     proto::{
         cm::{Event, State as Phase},
         credits::{self, Release},
-        exchange::Half,
         health::{Cause, Stage, Violation},
-        transfer::{self, Carriage},
+        replies::Match,
+        transfer::{self, TransferMode},
         wire::{Body, Cookie, Kind, LnetHeader, Message},
     },
     rdma::{Completion, WcError},
@@ -27,17 +27,17 @@ use crate::{
 use kernel::{error::Result, sync::Arc};
 
 /// What is left to do about a message once the lock is dropped.
-enum Sequel<H: Host> {
+enum RxAction<U: Upper> {
     Nothing,
-    /// Give the host this request, whose buffer holds this much payload.
-    Parse(Boxed<Rx<H>>, LnetHeader, Carriage, usize),
+    /// Give the upper layer this request, whose buffer holds this much payload.
+    Parse(Boxed<Rx<U>>, LnetHeader, TransferMode, usize),
     /// Have the work item look at the handshake.
     Early,
     /// Have the work item look at the peer's notice.
     Notice,
 }
 
-impl<H: Host> Conn<H> {
+impl<U: Upper> Conn<U> {
     /// Handles a completion of its send queue, or of its own receive queue.
     pub(in super::super) fn complete(self: &Arc<Self>, completion: Completion<'_>) {
         let (status, is_receive) = (completion.status(), completion.is_receive());
@@ -67,10 +67,10 @@ impl<H: Host> Conn<H> {
         }
     }
 
-    /// Handles a buffer that a receive queue has given back. The caller holds the turn.
+    /// Handles a buffer that a receive queue has given back. The caller has plugged it.
     pub(in super::super) fn receive(
         self: &Arc<Self>,
-        mut rx: Boxed<Rx<H>>,
+        mut rx: Boxed<Rx<U>>,
         status: Result<(), WcError>,
     ) {
         rx.is_copy = false;
@@ -81,8 +81,8 @@ impl<H: Host> Conn<H> {
     }
 
     /// Handles a buffer that holds one message.
-    pub(super) fn receive_one(self: &Arc<Self>, rx: Boxed<Rx<H>>, status: Result<(), WcError>) {
-        let mut sequel = Sequel::Nothing;
+    pub(super) fn receive_one(self: &Arc<Self>, rx: Boxed<Rx<U>>, status: Result<(), WcError>) {
+        let mut action = RxAction::Nothing;
 
         self.update(|State { channel, phase, .. }| {
             let Some(channel) = channel else {
@@ -91,10 +91,10 @@ impl<H: Host> Conn<H> {
 
             match (status, *phase) {
                 (Ok(()), Phase::Established) => {
-                    sequel = channel.arrive(rx).map_err(Cause::Protocol)?
+                    action = channel.arrive(rx).map_err(Cause::Protocol)?
                 }
                 (Ok(()), Phase::Connecting | Phase::Accepting) => {
-                    sequel = channel.hold_early(rx)?
+                    action = channel.hold_early(rx)?
                 }
                 (Err(error), Phase::Established) if error.is_overrun() => {
                     return Err(Cause::Protocol(Violation::Oversize));
@@ -111,16 +111,16 @@ impl<H: Host> Conn<H> {
             Ok(())
         });
 
-        match sequel {
-            Sequel::Nothing => {}
-            Sequel::Early => self.signal(Event::Traffic),
-            Sequel::Notice => self.wake(),
-            Sequel::Parse(rx, header, carriage, payload) => {
-                let incoming = Incoming::new(rx, self, carriage, payload);
+        match action {
+            RxAction::Nothing => {}
+            RxAction::Early => self.signal(Event::Traffic),
+            RxAction::Notice => self.wake(),
+            RxAction::Parse(rx, header, mode, payload) => {
+                let incoming = Incoming::new(rx, self, mode, payload);
 
                 // As the turn is held, the answer that dropping a refused request makes is never
                 // sent. It would tell the peer of a success.
-                if let Err(errno) = H::parse(self.interface(), &header, self.peer.nid, incoming) {
+                if let Err(errno) = U::parse(self.interface(), &header, self.peer.nid, incoming) {
                     self.close(Cause::Protocol(Violation::Header(errno)));
                 }
             }
@@ -128,31 +128,32 @@ impl<H: Host> Conn<H> {
     }
 }
 
-impl<H: Host> Channel<H> {
-    fn hold_early(&mut self, rx: Boxed<Rx<H>>) -> Result<Sequel<H>, Cause> {
-        let most = credits::receive_buffers(self.envelope.version, self.depth);
+impl<U: Upper> Channel<U> {
+    fn hold_early(&mut self, rx: Boxed<Rx<U>>) -> Result<RxAction<U>, Cause> {
+        let most = credits::receive_buffers(self.msg_header.version, self.depth);
 
         self.early.push(rx);
         match self.early.len() > most as usize {
             true => Err(Cause::Protocol(Violation::Overdraft)),
-            false => Ok(Sequel::Early),
+            false => Ok(RxAction::Early),
         }
     }
 
-    fn arrive(&mut self, rx: Boxed<Rx<H>>) -> Result<Sequel<H>, Violation> {
-        let Message { envelope, body } =
-            Message::parse_on(rx.buffer.bytes(), &self.envelope).map_err(Violation::Malformed)?;
+    fn arrive(&mut self, rx: Boxed<Rx<U>>) -> Result<RxAction<U>, Violation> {
+        let Message { msg_header, body } =
+            Message::parse_on(rx.buffer.bytes(), &self.msg_header).map_err(Violation::Malformed)?;
         let kind = body.kind();
 
-        trace::receive(self.conn, envelope.credits, kind);
-        self.flow.receive(kind, envelope.credits)?;
+        trace::receive(self.conn, msg_header.credits, kind);
+        self.flow.receive(kind, msg_header.credits)?;
         self.counters.completions += u64::from(!rx.is_copy);
-        (self.mute, self.nudge, self.last_heard) = (None, None, Some(Time::now()));
+        (self.hold_sends_until, self.first_noop_at, self.last_heard) =
+            (None, None, Some(Time::now()));
 
-        let (header, carriage, room) = match body {
-            Body::Immediate(header, payload) => (*header, Carriage::Immediate, payload.len()),
-            Body::PutReq(header, _) => (*header, Carriage::Put, 0),
-            Body::GetReq(header, ..) => (*header, Carriage::Get, 0),
+        let (header, mode, room) = match body {
+            Body::Immediate(header, payload) => (*header, TransferMode::Immediate, payload.len()),
+            Body::PutReq(header, _) => (*header, TransferMode::Put, 0),
+            Body::GetReq(header, ..) => (*header, TransferMode::Get, 0),
             Body::PutAck { source, .. } => return self.answer_arrived(source, kind, rx),
             Body::PutNak(end) | Body::PutDone(end) | Body::GetDone(end) => {
                 return self.answer_arrived(end.cookie, kind, rx)
@@ -162,46 +163,47 @@ impl<H: Host> Channel<H> {
                 self.release(rx, Release::Noop);
                 notice
                     .into_iter()
-                    .for_each(|notice| self.notices.hear(notice));
-                return Ok(notice.map_or(Sequel::Nothing, |_| Sequel::Notice));
+                    .for_each(|notice| self.features.receive(notice));
+                return Ok(notice.map_or(RxAction::Nothing, |_| RxAction::Notice));
             }
             // `parse_on` has refused these.
-            Body::ConnReq(_) | Body::ConnAck(_) => return Ok(Sequel::Nothing),
+            Body::ConnReq(_) | Body::ConnAck(_) => return Ok(RxAction::Nothing),
         };
 
-        let payload = carriage.check(&header, room)?;
+        let payload = mode.check(&header, room)?;
 
         self.counters.messages_received += 1;
         self.counters.bytes_received += payload as u64;
-        Ok(Sequel::Parse(rx, header, carriage, payload))
+        Ok(RxAction::Parse(rx, header, mode, payload))
     }
 
     fn answer_arrived(
         &mut self,
         cookie: Cookie,
         kind: Kind,
-        rx: Boxed<Rx<H>>,
-    ) -> Result<Sequel<H>, Violation> {
-        match self.exchanges.answer(cookie, kind, rx) {
-            Half::Kept => {}
-            Half::Joined(tx, rx) => self.join(tx, rx)?,
-            Half::Unmatched(_) => return Err(Violation::Cookie(kind)),
+        rx: Boxed<Rx<U>>,
+    ) -> Result<RxAction<U>, Violation> {
+        match self.replies.answer(cookie, kind, rx) {
+            Match::Kept => {}
+            Match::Joined(tx, rx) => self.join(tx, rx)?,
+            Match::Unmatched(_) => return Err(Violation::Cookie(kind)),
         }
-        Ok(Sequel::Nothing)
+        Ok(RxAction::Nothing)
     }
 
     /// The send of `tx`, which opened the exchange `cookie`, has completed.
-    pub(super) fn request_sent(&mut self, cookie: Cookie, tx: Boxed<Tx<H>>) -> Result<(), Cause> {
-        match self.exchanges.sent(cookie, tx) {
-            Half::Kept => Ok(()),
-            Half::Joined(tx, mut rx) => {
-                // siw lets a peer invalidate a key ahead of its registration, which then revives it.
+    pub(super) fn request_sent(&mut self, cookie: Cookie, tx: Boxed<Tx<U>>) -> Result<(), Cause> {
+        match self.replies.sent(cookie, tx) {
+            Match::Kept => Ok(()),
+            Match::Joined(tx, mut rx) => {
+                // siw lets a peer invalidate a key ahead of its registration, which then revives
+                // it.
                 if self.is_iwarp {
                     rx.buffer.forget_invalidated();
                 }
                 self.join(tx, rx).map_err(Cause::Protocol)
             }
-            Half::Unmatched(tx) => {
+            Match::Unmatched(tx) => {
                 self.abort(tx, INCONSISTENT, Stage::Answer);
                 Err(INCONSISTENT)
             }
@@ -209,7 +211,7 @@ impl<H: Host> Channel<H> {
     }
 
     /// Goes on with `tx`, now that both its send and its answer `rx` are in.
-    fn join(&mut self, mut tx: Boxed<Tx<H>>, mut rx: Boxed<Rx<H>>) -> Result<(), Violation> {
+    fn join(&mut self, mut tx: Boxed<Tx<U>>, mut rx: Boxed<Rx<U>>) -> Result<(), Violation> {
         let release = match take_answer(&mut tx, &rx) {
             Ok(release) => release,
             Err(violation) => {
@@ -218,28 +220,28 @@ impl<H: Host> Channel<H> {
             }
         };
 
-        if let Some(bulk) = tx.bulk.as_mut().filter(|bulk| bulk.is_open()) {
-            bulk.observe(&mut rx.buffer);
-            match bulk.is_open() {
-                true => tx.step = Step::Invalidate,
+        if let Some(mr) = tx.mr.as_mut().filter(|mr| mr.is_open()) {
+            mr.observe(&mut rx.buffer);
+            match mr.is_open() {
+                true => tx.op = TxOp::Invalidate,
                 false => self.counters.remote_invalidations += 1,
             }
         }
         self.release(rx, release);
 
         tx.since = Time::now();
-        self.corked &= !tx.is_heavy();
-        match tx.step {
-            Step::End(..) => self.answers.push(tx),
-            Step::Invalidate => self.invalidations.push(tx),
+        self.corked &= !tx.is_large();
+        match tx.op {
+            TxOp::End(..) => self.answers.push(tx),
+            TxOp::Invalidate => self.invalidations.push(tx),
             _ => self.conclude(tx),
         }
         Ok(())
     }
 }
 
-/// Gives `tx` the writes or the verdict that the answer in `rx` calls for.
-fn take_answer<H: Host>(tx: &mut Tx<H>, rx: &Rx<H>) -> Result<Release, Violation> {
+/// Gives `tx` the writes or the status that the answer in `rx` calls for.
+fn take_answer<U: Upper>(tx: &mut Tx<U>, rx: &Rx<U>) -> Result<Release, Violation> {
     let body = Message::parse(rx.buffer.bytes())
         .map_err(Violation::Malformed)?
         .body;
@@ -250,7 +252,7 @@ fn take_answer<H: Host>(tx: &mut Tx<H>, rx: &Rx<H>) -> Result<Release, Violation
             tx.write_then(Kind::PutDone, sink, &memory, wanted);
         }
         Body::PutNak(end) | Body::PutDone(end) | Body::GetDone(end) => {
-            tx.verdict = transfer::conclude(body.kind(), end.status, tx.len())?;
+            tx.status = transfer::conclude(body.kind(), end.status, tx.len())?;
         }
         _ => return Err(Violation::Cookie(body.kind())),
     }

@@ -3,7 +3,7 @@
 //! The handshake, from either side. [`proto::cm`](crate::proto::cm) says what each event means.
 
 use super::{
-    super::{adapter::Adapter, Host},
+    super::{hca::Hca, Upper},
     channel::Channel,
     Conn, Control, Reply,
 };
@@ -11,11 +11,11 @@ use crate::{
     os::{params, task, time::Time},
     proto::{
         cm::{Action, Event, State as Phase},
-        credits::Flow,
+        credits::CreditState,
         errno,
-        handshake::{Terms, UNPRIVILEGED_PORT},
+        handshake::{ConnConfig, UNPRIVILEGED_PORT},
         health::Cause,
-        peer::{Rejection, Role},
+        peer::{RemoteReject, Role},
         reject::Reject,
         tunables::Deadlines,
         wire::Version,
@@ -36,9 +36,9 @@ use kernel::{
 const RNR_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
 /// How long the accepting side of an iWARP connection waits for the other to send first.
-const IWARP_MUTE_MS: u64 = 1000;
+const IWARP_HOLD_MS: u64 = 1000;
 /// How long the connecting side waits for a sign that its first messages were noticed.
-const IWARP_NUDGE_MS: u64 = 500;
+const IWARP_FIRST_NOOP_MS: u64 = 500;
 /// How many of the highest privileged ports iWARP connections are spread over.
 const IWARP_PORTS: u64 = 360;
 
@@ -47,7 +47,7 @@ fn during(step: &'static str) -> impl Fn(Error) -> Cause {
     move |error| Cause::Local(step, error.to_errno())
 }
 
-impl<H: Host> EventHandler for Conn<H> {
+impl<U: Upper> EventHandler for Conn<U> {
     fn cm_event(this: &Arc<Self>, event: rdma::Event<'_>) {
         let event = match event {
             rdma::Event::AddrResolved => Event::AddrResolved,
@@ -64,7 +64,7 @@ impl<H: Host> EventHandler for Conn<H> {
                 let mut state = this.state.lock();
 
                 state.reply = Some(Reply::Ack(
-                    state.terms.check_ack(this.interface().endpoint, data),
+                    state.config.check_ack(this.interface().endpoint, data),
                 ));
                 Event::Established
             }
@@ -86,18 +86,18 @@ impl<H: Host> EventHandler for Conn<H> {
     }
 }
 
-fn read_rejection(how: rdma::Rejection<'_>) -> Rejection {
+fn read_rejection(how: rdma::Rejection<'_>) -> RemoteReject {
     match how {
         rdma::Rejection::Consumer(status, data) => {
-            Reject::parse(data).map_or(Rejection::Other(status), Rejection::Peer)
+            Reject::parse(data).map_or(RemoteReject::Other(status), RemoteReject::Peer)
         }
-        rdma::Rejection::StaleConnection => Rejection::StaleConnection,
-        rdma::Rejection::NoListener => Rejection::NoListener,
-        rdma::Rejection::Other(status) => Rejection::Other(status),
+        rdma::Rejection::StaleConnection => RemoteReject::StaleConnection,
+        rdma::Rejection::NoListener => RemoteReject::NoListener,
+        rdma::Rejection::Other(status) => RemoteReject::Other(status),
     }
 }
 
-impl<H: Host> QpHandler for Conn<H> {
+impl<U: Upper> QpHandler for Conn<U> {
     fn qp_event(this: &Arc<Self>, event: QpEvent) {
         match event {
             QpEvent::Traffic => this.signal(Event::Traffic),
@@ -110,17 +110,17 @@ impl<H: Host> QpHandler for Conn<H> {
     }
 }
 
-impl<H: Host> Conn<H> {
+impl<U: Upper> Conn<U> {
     /// Takes the first step if it is due, and handles the pending events.
     pub(super) fn advance(self: &Arc<Self>, control: &mut Control) -> Result<(), Cause> {
-        let Some(adapter) = control.tenure.as_ref().map(|tenure| tenure.adapter.clone()) else {
+        let Some(hca) = control.hca_ref.as_ref().map(|hca_ref| hca_ref.hca.clone()) else {
             return Ok(());
         };
 
         if !core::mem::replace(&mut control.launched, true) && !self.is_closing() {
             match self.role {
-                Role::Active => self.resolve(control, &adapter)?,
-                Role::Passive => self.accept(control, &adapter)?,
+                Role::Active => self.resolve(control, &hca)?,
+                Role::Passive => self.accept(control, &hca)?,
             }
         }
 
@@ -134,7 +134,7 @@ impl<H: Host> Conn<H> {
         {
             let action = self.state.lock().phase.on(event);
 
-            self.act(control, &adapter, action)?;
+            self.act(control, &hca, action)?;
         }
         Ok(())
     }
@@ -142,12 +142,12 @@ impl<H: Host> Conn<H> {
     fn act(
         self: &Arc<Self>,
         control: &mut Control,
-        adapter: &Adapter,
+        hca: &Hca,
         action: Action,
     ) -> Result<(), Cause> {
-        let (terms, reply) = {
+        let (config, reply) = {
             let state = self.state.lock();
-            (state.terms, state.reply)
+            (state.config, state.reply)
         };
 
         match (action, reply) {
@@ -160,7 +160,7 @@ impl<H: Host> Conn<H> {
                     .resolve_route(self.interface().settings().tos, Deadlines::RESOLVE);
                 started.map_err(during("resolving the route"))
             }
-            (Action::Connect, _) => self.connect(control, adapter),
+            (Action::Connect, _) => self.connect(control, hca),
             (Action::CheckAck, Some(Reply::Ack(granted))) => {
                 self.establish(control, granted.map_err(Cause::BadAck)?)
             }
@@ -168,100 +168,100 @@ impl<H: Host> Conn<H> {
                 Err(Cause::Rejected(rejection))
             }
             (Action::CheckAck | Action::ReadReject, _) => Err(Cause::ConnectError),
-            (Action::Establish, _) => self.establish(control, terms),
+            (Action::Establish, _) => self.establish(control, config),
             (Action::NotifyAndEstablish, _) => {
                 // It fails if the CM has just seen the last packet after all, and always on iWARP.
                 let _ = control.id()?.notify_traffic();
-                self.establish(control, terms)
+                self.establish(control, config)
             }
         }
     }
 
-    fn resolve(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
-        let port = &self.interface().port;
-        let id = Id::new(&port.namespace, self.clone()).map_err(during("creating a CM id"))?;
+    fn resolve(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<(), Cause> {
+        let dev = &self.interface().dev;
+        let id = Id::new(&dev.namespace, self.clone()).map_err(during("creating a CM id"))?;
         let id = control.id.insert(id);
 
-        bind(id, port.local, adapter.is_iwarp).map_err(|error| {
-            match (port.lacks_port(error), params::use_privileged_port()) {
+        bind(id, dev.local, hca.is_iwarp).map_err(|error| {
+            match (dev.lacks_port(error), params::use_privileged_port()) {
                 (false, _) => during("binding to the local address")(error),
                 (true, 0) => Cause::Local("finding a free source port", errno::EADDRINUSE),
                 (true, _) => Cause::Local("finding a free privileged port", errno::EADDRINUSE),
             }
         })?;
         if !id
-            .device(&port.services.client)
-            .is_ok_and(|(device, _)| device == *adapter.device())
+            .device(&dev.workqueues.client)
+            .is_ok_and(|(device, _)| device == *hca.device())
         {
-            port.suspect();
+            dev.schedule_check();
             return Err(Cause::DeviceGone);
         }
 
-        let remote = SocketAddrV4::new(self.peer.nid.addr(), port.local.port());
+        let remote = SocketAddrV4::new(self.peer.nid.addr(), dev.local.port());
         id.resolve_addr(remote, Deadlines::RESOLVE)
             .map_err(during("resolving the address"))
     }
 
-    /// Creates the queues, and posts the receives. Returns the terms to put to the peer.
+    /// Creates the queues, and posts the receives. Returns the configuration to put to the peer.
     #[inline(never)]
-    fn open(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<Terms, Cause> {
-        let (id, terms) = (control.id()?, self.state.lock().terms);
+    fn open(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<ConnConfig, Cause> {
+        let (id, config) = (control.id()?, self.state.lock().config);
         let mtu = u16::try_from(params::ib_mtu()).ok().filter(|&mtu| mtu != 0);
         let mtu = id.path_mtu(mtu).map_err(during("setting the MTU"))?;
 
-        if adapter.shares_receives() {
+        if hca.shares_receives() {
             id.set_rnr_timer(RNR_TIMER)
                 .map_err(during("setting the RNR timer"))?;
         }
         let mut channel =
-            Channel::new(self, id, adapter, &terms).map_err(during("creating the queues"))?;
+            Channel::new(self, id, hca, &config).map_err(during("creating the queues"))?;
         channel.mtu = mtu;
         channel
-            .seat
-            .occupy(channel.qp.key(), self)
+            .reservation
+            .add_qp(channel.qp.key(), self)
             .map_err(during("joining a poller"))?;
         self.state.lock().channel.insert(channel).post_receives()?;
 
         control.deadline = Time::now().after(self.interface().deadlines().handshake);
-        Ok(terms)
+        Ok(config)
     }
 
-    fn connect(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
+    fn connect(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<(), Cause> {
         let request = self
-            .open(control, adapter)?
+            .open(control, hca)?
             .request(self.interface().endpoint, super::checksum());
 
         self.enter(&mut self.state.lock(), Phase::Connecting);
         control.announced = true;
         control
             .id()?
-            .connect(&conn_params(adapter, &request))
+            .connect(&conn_params(hca, &request))
             .map_err(|error| match error.to_errno() {
                 // siw makes its TCP connection within the call.
-                errno::ECONNREFUSED => Cause::Rejected(Rejection::NoListener),
+                errno::ECONNREFUSED => Cause::Rejected(RemoteReject::NoListener),
                 errno::EHOSTUNREACH => Cause::NoAddress,
                 errno::ETIMEDOUT => Cause::ConnectTimeout,
-                _ if self.interface().port.lacks_port(error) => {
-                    Cause::Rejected(Rejection::PortTaken)
+                _ if self.interface().dev.lacks_port(error) => {
+                    Cause::Rejected(RemoteReject::PortTaken)
                 }
                 _ => during("connecting")(error),
             })
     }
 
-    fn accept(self: &Arc<Self>, control: &mut Control, adapter: &Adapter) -> Result<(), Cause> {
+    fn accept(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<(), Cause> {
         let ack = self
-            .open(control, adapter)?
+            .open(control, hca)?
             .ack(self.interface().endpoint, super::checksum());
 
         control
             .id()?
-            .accept(&conn_params(adapter, &ack))
+            .accept(&conn_params(hca, &ack))
             .map_err(during("accepting"))?;
         control.announced = true;
         Ok(())
     }
 
-    fn establish(self: &Arc<Self>, control: &mut Control, terms: Terms) -> Result<(), Cause> {
+    fn establish(self: &Arc<Self>, control: &mut Control, config: ConnConfig) -> Result<(), Cause> {
         let (interface, now) = (self.interface(), Time::now());
         let credits = interface.settings().credits;
         let mut guard = self.state.lock();
@@ -270,27 +270,27 @@ impl<H: Host> Conn<H> {
             return Ok(());
         };
 
-        channel.depth = terms.depth;
-        channel.envelope = terms.envelope(interface.endpoint);
-        channel.flow = Flow::new(
-            terms.version,
-            terms.depth,
-            credits.high_water(terms.depth),
-            credits.max_sends(terms.depth),
+        channel.depth = config.depth;
+        channel.msg_header = config.msg_header(interface.endpoint);
+        channel.flow = CreditState::new(
+            config.version,
+            config.depth,
+            credits.high_water(config.depth),
+            credits.max_sends(config.depth),
         );
         channel.last_heard = Some(now);
-        if (self.role, terms.version) == (Role::Active, Version::V2) {
-            channel.notices.greet();
+        if (self.role, config.version) == (Role::Active, Version::V2) {
+            channel.features.offer();
         }
         match self.role {
             _ if !channel.is_iwarp => {}
-            Role::Active => channel.nudge = Some(now.after(IWARP_NUDGE_MS)),
-            Role::Passive => channel.mute = Some(now.after(IWARP_MUTE_MS)),
+            Role::Active => channel.first_noop_at = Some(now.after(IWARP_FIRST_NOOP_MS)),
+            Role::Passive => channel.hold_sends_until = Some(now.after(IWARP_HOLD_MS)),
         }
         let early = channel.early.take_all();
-        state.terms = terms;
+        state.config = config;
         self.enter(state, Phase::Established);
-        state.turn.hold();
+        state.plug.hold();
         drop(guard);
 
         #[cfg(ko2iblnd_test)]
@@ -298,9 +298,9 @@ impl<H: Host> Conn<H> {
             self.close(Cause::Requested);
         }
         control.handshake = None;
-        self.peer.established(self, terms);
+        self.peer.established(self, config);
         early.for_each(|rx| self.receive(rx, Ok(())));
-        self.release_turn();
+        self.unplug();
         Ok(())
     }
 }
@@ -311,13 +311,13 @@ impl Control {
     }
 }
 
-fn conn_params<'a>(adapter: &Adapter, private_data: &'a [u8]) -> ConnParams<'a> {
+fn conn_params<'a>(hca: &Hca, private_data: &'a [u8]) -> ConnParams<'a> {
     let three_bits = |count: i32| count.clamp(0, 7) as u8;
 
     ConnParams {
         private_data,
         retry_count: three_bits(params::retry_count()),
-        rnr_retry_count: match adapter.shares_receives() {
+        rnr_retry_count: match hca.shares_receives() {
             true => RNR_FOR_EVER,
             false => three_bits(params::rnr_retry_count()),
         },

@@ -11,7 +11,7 @@
 //! on iWARP.
 
 use super::{
-    super::{fifo::Fifo, lane::Sweep, tx::Tx, Host},
+    super::{cq::PollMark, fifo::Fifo, tx::Tx, Upper},
     channel::Channel,
     Conn, Control,
 };
@@ -20,12 +20,12 @@ use crate::{
     proto::{
         cm::State as Phase,
         codec::Order,
-        handshake::Refusal,
+        handshake::LocalReject,
         health::{Cause, Stage},
         peer::Role,
         reject::Reject,
     },
-    rdma::Fate,
+    rdma::SendStatus,
 };
 use kernel::{
     prelude::KBox,
@@ -35,7 +35,7 @@ use kernel::{
 /// How long a flush may take.
 const GRACE_MS: u64 = 2000;
 /// How often the poller's progress is looked at after that.
-const SWEEP_POLL_MS: u64 = 10;
+const OVERDUE_POLL_MS: u64 = 10;
 
 /// How far teardown has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,14 +46,14 @@ pub(super) enum Progress {
     /// The marker is posted, which completes after all else.
     Marked,
     /// The flush is overdue, and the poller is to get this far.
-    Overdue(Sweep),
+    Overdue(PollMark),
 }
 
-impl<H: Host> Conn<H> {
+impl<U: Upper> Conn<U> {
     /// Takes teardown as far as it goes now. Returns when to go on, unless it is complete.
     #[inline(never)]
     pub(super) fn tear_down(self: &Arc<Self>, control: &mut Control, cause: Cause) -> Option<Time> {
-        control.tenure.as_ref()?;
+        control.hca_ref.as_ref()?;
         if control.progress == Progress::Open {
             self.disconnect(control, cause);
         }
@@ -63,19 +63,19 @@ impl<H: Host> Conn<H> {
             if now < control.deadline {
                 return Some(control.deadline);
             }
-            if !self.is_swept(control) {
-                return Some(now.after(SWEEP_POLL_MS));
+            if !self.is_polled(control) {
+                return Some(now.after(OVERDUE_POLL_MS));
             }
         }
 
-        self.dismantle(control, cause);
+        self.destroy(control, cause);
         None
     }
 
     fn disconnect(self: &Arc<Self>, control: &mut Control, cause: Cause) {
         let state = self.state.lock();
-        let (terms, last_heard) = (
-            state.terms,
+        let (config, last_heard) = (
+            state.config,
             state
                 .channel
                 .as_ref()
@@ -83,10 +83,7 @@ impl<H: Host> Conn<H> {
         );
         drop(state);
 
-        let is_iwarp = control
-            .tenure
-            .as_ref()
-            .is_some_and(|it| it.adapter.is_iwarp);
+        let is_iwarp = control.hca_ref.as_ref().is_some_and(|it| it.hca.is_iwarp);
 
         fault::stall("disconnect");
         // If any of these fails, destroying the id and the queue pair has the same effect.
@@ -101,8 +98,8 @@ impl<H: Host> Conn<H> {
             Some(id) if self.role == Role::Passive => {
                 let local = self.interface().local();
                 let reject = Reject {
-                    version: terms.version,
-                    ..Refusal::NoResources.reject(None, Some(&local))
+                    version: config.version,
+                    ..LocalReject::NoResources.reject(None, Some(&local))
                 };
                 _ = id.reject(&reject.encode(Order::NATIVE));
             }
@@ -112,12 +109,12 @@ impl<H: Host> Conn<H> {
         control.deadline = Time::now().after(GRACE_MS);
 
         self.interface().history.closed(self.peer.nid, cause);
-        let retried = self.peer.closing(self, &terms, cause, last_heard);
+        let retried = self.peer.closing(self, &config, cause, last_heard);
         if cause.is_error() && !retried {
-            self.interface().port.suspect();
+            self.interface().dev.schedule_check();
             log_close(self, cause, last_heard.is_some());
         }
-        self.partition.purge();
+        self.cpt.purge();
     }
 
     /// Whether every completion of the queue pair has been handled.
@@ -133,28 +130,28 @@ impl<H: Host> Conn<H> {
         }
         if control.progress == Progress::Disconnected {
             // Without the marker it is only the sends that are waited for.
-            let _ = channel.qp.sends().mark();
+            let _ = channel.qp.sends().post_drain();
             control.progress = Progress::Marked;
         }
         control.progress == Progress::Marked && channel.is_flushed() && !channel.qp.has_receives()
     }
 
     /// Whether the poller has handled what its queue held at the first call.
-    fn is_swept(&self, control: &mut Control) -> bool {
+    fn is_polled(&self, control: &mut Control) -> bool {
         let state = self.state.lock();
         let Some(channel) = &state.channel else {
             return true;
         };
 
-        if let Progress::Overdue(sweep) = control.progress {
-            return channel.seat.has_swept(sweep);
+        if let Progress::Overdue(poll_mark) = control.progress {
+            return channel.reservation.has_polled_past(poll_mark);
         }
-        control.progress = Progress::Overdue(channel.seat.sweep());
+        control.progress = Progress::Overdue(channel.reservation.poll_mark());
         false
     }
 
-    fn dismantle(self: &Arc<Self>, control: &mut Control, cause: Cause) {
-        let mut past = self.interface().past_traffic.lock();
+    fn destroy(self: &Arc<Self>, control: &mut Control, cause: Cause) {
+        let mut past = self.interface().past_counters.lock();
         let channel = self.state.lock().channel.take();
         let channel = channel.map(|mut channel| {
             past.add(&channel.traffic(Time::now()));
@@ -167,7 +164,7 @@ impl<H: Host> Conn<H> {
             .unwrap_or_default();
         control.id = None;
         if !remains.is_empty() {
-            let mut past = self.interface().past_traffic.lock();
+            let mut past = self.interface().past_counters.lock();
 
             remains.items().for_each(|tx| tx.count_in(&mut past));
         }
@@ -175,11 +172,11 @@ impl<H: Host> Conn<H> {
 
         self.enter(&mut self.state.lock(), Phase::Closed);
         self.peer.closed(self);
-        control.tenure = None;
+        control.hca_ref = None;
     }
 }
 
-fn log_close<H: Host>(conn: &Conn<H>, cause: Cause, was_established: bool) {
+fn log_close<U: Upper>(conn: &Conn<U>, cause: Cause, was_established: bool) {
     let peer = conn.peer.nid;
 
     // Each kind of line has its own limit, so that a flood of one doesn't hide the others.
@@ -191,32 +188,32 @@ fn log_close<H: Host>(conn: &Conn<H>, cause: Cause, was_established: bool) {
     }
 }
 
-impl<H: Host> Channel<H> {
-    /// Destroys the queue pair. Returns the messages that were left, each with its verdict.
+impl<U: Upper> Channel<U> {
+    /// Destroys the queue pair. Returns the messages that were left, each with its status.
     #[inline(never)]
-    fn destroy(boxed: KBox<Self>, cause: Cause) -> Fifo<Tx<H>> {
+    fn destroy(boxed: KBox<Self>, cause: Cause) -> Fifo<Tx<U>> {
         let this = KBox::into_inner(boxed);
         let mut remains = Fifo::default();
-        let mut abort = |mut tx: super::Boxed<Tx<H>>, stage| {
+        let mut abort = |mut tx: super::Boxed<Tx<U>>, stage| {
             if tx.abort(cause, stage) {
                 remains.push(tx);
             }
         };
 
-        this.seat.vacate(this.qp.key());
-        this.qp.destroy(|tx, fate| {
-            let stage = match fate {
-                Fate::Failed(_) => Stage::Flushed,
-                Fate::Done | Fate::Refused(_) | Fate::Abandoned => Stage::Sending,
+        this.reservation.remove_qp(this.qp.key());
+        this.qp.destroy(|tx, send_status| {
+            let stage = match send_status {
+                SendStatus::Failed(_) => Stage::Flushed,
+                SendStatus::Done | SendStatus::Refused(_) | SendStatus::Abandoned => Stage::Sending,
             };
             let id = tx.post_id;
 
-            for tx in Tx::with_riders(tx) {
-                trace::completion(this.conn, id, fate);
+            for tx in Tx::with_bundled(tx) {
+                trace::completion(this.conn, id, send_status);
                 abort(tx, stage);
             }
         });
-        this.exchanges.abandon(|tx| abort(tx, Stage::Answer));
+        this.replies.abandon(|tx| abort(tx, Stage::Answer));
         for queue in [
             this.invalidations,
             this.answers,

@@ -2,23 +2,23 @@
 
 //! A peer: its connections, and the sends that wait for one.
 
-mod dial;
+mod connect;
 
 use super::{
-    conn::{Claim, Conn},
+    conn::{Conn, ConnRef},
+    cpt::HcaResources,
     fifo::{Fifo, Node},
-    job::Job,
-    partition::Attachment,
-    walk, Host, Interface,
+    pending::PendingSend,
+    walk, Interface, Upper,
 };
 use crate::{
-    os::{mem, params, time::Time, wait::Token, work},
+    os::{mem, params, time::Time, wait::UseGuard, work},
     proto::{
         errno,
-        handshake::{Refusal, Terms},
+        handshake::{ConnConfig, LocalReject},
         health::{Cause, Failure, Stage},
         nid::Nid,
-        peer::{Origin, Record},
+        peer::{Origin, PeerState},
     },
 };
 use core::{net::Ipv4Addr, ops::Deref};
@@ -32,66 +32,66 @@ use kernel::{
 const BACK_OFF_MS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum ConnStatus {
     Attempt,
-    /// It is established under these terms, and takes new messages.
-    Ready(Terms),
+    /// It is established under this configuration, and takes new messages.
+    Ready(ConnConfig),
     /// It is draining or closing.
     Leaving,
 }
 
-struct Member<H: Host> {
-    conn: Arc<Conn<H>>,
+struct ConnEntry<U: Upper> {
+    conn: Arc<Conn<U>>,
     /// The connection's, so that a search among many touches none of them.
     id: u64,
-    standing: Standing,
+    status: ConnStatus,
     /// The address at its other end.
     address: Ipv4Addr,
 }
 
-struct State<H: Host> {
-    record: Record,
+struct State<U: Upper> {
+    peer_state: PeerState,
     /// In the order of their ids.
-    members: KVec<Member<H>>,
+    members: KVec<ConnEntry<U>>,
     /// Where the next search for a ready member starts.
-    rotor: usize,
+    next_conn: usize,
     /// Only while the record is not idle. If a member is ready, the work item is about to run.
-    waiting: Fifo<Job<H>>,
+    waiting: Fifo<PendingSend<U>>,
     not_before: Time,
-    pins: u32,
-    token: Option<Token>,
+    refs: u32,
+    guard: Option<UseGuard>,
 }
 
-impl<H: Host> Unpin for State<H> {}
+impl<U: Upper> Unpin for State<U> {}
 
 #[pin_data]
-pub(super) struct Peer<H: Host> {
+pub(super) struct Peer<U: Upper> {
     pub(super) nid: Nid,
-    pub(super) interface: Arc<Interface<H>>,
+    pub(super) interface: Arc<Interface<U>>,
     #[pin]
-    state: SpinLock<State<H>>,
+    state: SpinLock<State<U>>,
     #[pin]
     work: DelayedWork<Self>,
 }
 
 impl_has_delayed_work! {
-    impl{H: Host} HasDelayedWork<Self> for Peer<H> { self.work }
+    impl{U: Upper} HasDelayedWork<Self> for Peer<U> { self.work }
 }
 
 /// Keeps a peer in the table.
-pub(super) struct Pinned<H: Host>(Arc<Peer<H>>);
+pub(super) struct PeerRef<U: Upper>(Arc<Peer<U>>);
 
-impl<H: Host> Deref for Pinned<H> {
-    type Target = Arc<Peer<H>>;
+impl<U: Upper> Deref for PeerRef<U> {
+    type Target = Arc<Peer<U>>;
 
-    fn deref(&self) -> &Arc<Peer<H>> {
+    fn deref(&self) -> &Arc<Peer<U>> {
         &self.0
     }
 }
 
-impl<H: Host> Drop for Pinned<H> {
+impl<U: Upper> Drop for PeerRef<U> {
     fn drop(&mut self) {
-        self.state.lock().pins -= 1;
+        self.state.lock().refs -= 1;
         self.wake();
     }
 }
@@ -110,30 +110,33 @@ impl Summary {
     }
 }
 
-impl<H: Host> State<H> {
-    fn pick(&mut self) -> Option<Claim<H>> {
+impl<U: Upper> State<U> {
+    fn pick(&mut self) -> Option<ConnRef<U>> {
         let members = self.members.iter().enumerate();
-        let mut rotated = members.cycle().skip(self.rotor).take(self.members.len());
+        let mut rotated = members
+            .cycle()
+            .skip(self.next_conn)
+            .take(self.members.len());
         let (index, member) =
-            rotated.find(|(_, member)| matches!(member.standing, Standing::Ready(_)))?;
+            rotated.find(|(_, member)| matches!(member.status, ConnStatus::Ready(_)))?;
 
-        self.rotor = index + 1;
-        Some(Claim::new(&member.conn))
+        self.next_conn = index + 1;
+        Some(ConnRef::new(&member.conn))
     }
 
-    fn standing(&mut self, conn: &Conn<H>) -> Option<&mut Standing> {
+    fn status(&mut self, conn: &Conn<U>) -> Option<&mut ConnStatus> {
         let member = self
             .members
             .iter_mut()
             .find(|member| member.id == conn.id)?;
 
-        Some(&mut member.standing)
+        Some(&mut member.status)
     }
 
-    /// Makes room for one more member on `attachment`, or says why not.
-    fn make_room(&mut self, attachment: &Attachment<H>) -> Result<(), Cause> {
+    /// Makes room for one more member on `resources`, or says why not.
+    fn make_room(&mut self, resources: &HcaResources<U>) -> Result<(), Cause> {
         // Tested under the peer's lock, so the scan that follows sealing misses no connection.
-        if attachment.is_sealed() {
+        if resources.is_shut_down() {
             Err(Cause::DeviceGone)
         } else if self.members.len() >= params::max_conns_per_peer() as usize {
             Err(Cause::Limit("max_conns_per_peer"))
@@ -143,12 +146,12 @@ impl<H: Host> State<H> {
         }
     }
 
-    fn enrol(&mut self, conn: &Arc<Conn<H>>, address: Ipv4Addr) {
+    fn list(&mut self, conn: &Arc<Conn<U>>, address: Ipv4Addr) {
         let index = self.members.partition_point(|member| member.id < conn.id);
-        let member = Member {
+        let member = ConnEntry {
             conn: conn.clone(),
             id: conn.id,
-            standing: Standing::Attempt,
+            status: ConnStatus::Attempt,
             address,
         };
 
@@ -157,8 +160,9 @@ impl<H: Host> State<H> {
     }
 
     fn origin(&self, nid: Nid, source: Ipv4Addr) -> Origin {
-        let uses =
-            |member: &Member<H>| member.address == source && member.standing != Standing::Leaving;
+        let uses = |member: &ConnEntry<U>| {
+            member.address == source && member.status != ConnStatus::Leaving
+        };
 
         if source == nid.addr() {
             Origin::Own
@@ -170,38 +174,42 @@ impl<H: Host> State<H> {
     }
 
     /// If no connection is left or coming, forgets the peer and returns the sends that waited.
-    fn give_up_if_idle(&mut self, nid: Nid) -> Option<Fifo<Job<H>>> {
-        self.record.is_idle().then(|| {
-            self.record = Record::new(nid);
+    fn give_up_if_idle(&mut self, nid: Nid) -> Option<Fifo<PendingSend<U>>> {
+        self.peer_state.is_idle().then(|| {
+            self.peer_state = PeerState::new(nid);
             self.waiting.take_all()
         })
     }
 }
 
-impl<H: Host> Peer<H> {
-    pub(super) fn new(interface: &Arc<Interface<H>>, nid: Nid, token: Token) -> Result<Arc<Self>> {
-        let record = Record::new(nid);
+impl<U: Upper> Peer<U> {
+    pub(super) fn new(
+        interface: &Arc<Interface<U>>,
+        nid: Nid,
+        guard: UseGuard,
+    ) -> Result<Arc<Self>> {
+        let peer_state = PeerState::new(nid);
 
         mem::arc(pin_init!(Self {
             nid,
             interface: interface.clone(),
             state <- new_spinlock!(State {
-                record,
+                peer_state,
                 members: KVec::new(),
-                rotor: 0,
+                next_conn: 0,
                 waiting: Fifo::default(),
                 not_before: Time::default(),
-                pins: 0,
-                token: Some(token),
+                refs: 0,
+                guard: Some(guard),
             }),
             work <- new_delayed_work!("Peer::work"),
         }))
     }
 
     /// For the table, under its lock.
-    pub(super) fn pin(self: &Arc<Self>) -> Pinned<H> {
-        self.state.lock().pins += 1;
-        Pinned(self.clone())
+    pub(super) fn get_ref(self: &Arc<Self>) -> PeerRef<U> {
+        self.state.lock().refs += 1;
+        PeerRef(self.clone())
     }
 
     pub(super) fn wake(self: &Arc<Self>) {
@@ -209,7 +217,7 @@ impl<H: Host> Peer<H> {
     }
 
     /// The next of its established connections.
-    pub(super) fn pick(&self) -> Option<Claim<H>> {
+    pub(super) fn pick(&self) -> Option<ConnRef<U>> {
         self.state.lock().pick()
     }
 
@@ -217,24 +225,24 @@ impl<H: Host> Peer<H> {
         let state = self.state.lock();
 
         Summary {
-            connected: state.record.connected(),
-            attempts: state.record.attempts(),
+            connected: state.peer_state.connected(),
+            attempts: state.peer_state.attempts(),
             waiting: state.waiting.len(),
         }
     }
 
     /// Its members that are there throughout. No lock is held between two of them.
-    fn members(self: Arc<Self>) -> impl Iterator<Item = (Arc<Conn<H>>, Standing)> {
+    fn members(self: Arc<Self>) -> impl Iterator<Item = (Arc<Conn<U>>, ConnStatus)> {
         walk::by_key(move |from| {
             let state = self.state.lock();
             let index = state.members.partition_point(|member| member.id < from);
             let member = state.members.get(index)?;
 
-            Some((member.id, (member.conn.clone(), member.standing)))
+            Some((member.id, (member.conn.clone(), member.status)))
         })
     }
 
-    pub(super) fn conns(self: Arc<Self>) -> impl Iterator<Item = Arc<Conn<H>>> {
+    pub(super) fn conns(self: Arc<Self>) -> impl Iterator<Item = Arc<Conn<U>>> {
         self.members().map(|(conn, _)| conn)
     }
 
@@ -245,26 +253,27 @@ impl<H: Host> Peer<H> {
         }
     }
 
-    /// Closes the established connections whose terms are `chosen`. Returns how many there were.
+    /// Closes the established connections whose configuration is `chosen`. Returns how many there
+    /// were.
     pub(super) fn close_established(
         self: &Arc<Self>,
         cause: Cause,
-        chosen: impl Fn(&Terms) -> bool,
+        chosen: impl Fn(&ConnConfig) -> bool,
     ) -> usize {
         let members = self.clone().members();
-        let doomed = members
-            .filter(|(_, standing)| matches!(standing, Standing::Ready(terms) if chosen(terms)));
+        let failing = members
+            .filter(|(_, status)| matches!(status, ConnStatus::Ready(config) if chosen(config)));
 
-        doomed.map(|(conn, _)| conn.close(cause)).count()
+        failing.map(|(conn, _)| conn.close(cause)).count()
     }
 
     /// Fails the waiting sends and closes everything. Returns whether there was any of it.
-    pub(super) fn dismiss(self: &Arc<Self>, cause: Cause) -> bool {
+    pub(super) fn delete(self: &Arc<Self>, cause: Cause) -> bool {
         let active = self.summary().is_active();
         let mut state = self.state.lock();
         let waiting = state.waiting.take_all();
 
-        state.record.cancel();
+        state.peer_state.cancel();
         drop(state);
         self.close_conns(cause);
         self.fail(waiting, cause);
@@ -272,71 +281,76 @@ impl<H: Host> Peer<H> {
         active
     }
 
-    fn fail(&self, jobs: Fifo<Job<H>>, cause: Cause) {
-        for job in jobs {
-            Node::unbox(job).fail(&self.interface, cause.failure(Stage::Connecting));
+    fn fail(&self, sends: Fifo<PendingSend<U>>, cause: Cause) {
+        for pending in sends {
+            Node::unbox(pending).fail(&self.interface, cause.failure(Stage::Connecting));
         }
     }
 
-    /// Has the work item send `job` once there is a connection. The caller's [`Pinned`] wakes that.
+    /// Has the work item send `pending` once there is a connection. The caller's [`PeerRef`] wakes
+    /// that.
     ///
     /// It is never run from here: a connection that refuses it calls this again.
-    pub(super) fn send(&self, job: Job<H>) {
-        let job = match Node::try_box(job) {
-            Ok(job) => job,
-            Err(job) => return job.fail(&self.interface, Failure::local(errno::ENOMEM)),
+    pub(super) fn send(&self, pending: PendingSend<U>) {
+        let pending = match Node::try_box(pending) {
+            Ok(pending) => pending,
+            Err(pending) => return pending.fail(&self.interface, Failure::local(errno::ENOMEM)),
         };
         let mut state = self.state.lock();
 
-        if self.interface.peers.is_sealed() {
+        if self.interface.peers.is_shut_down() {
             drop(state);
-            Node::unbox(job).fail(&self.interface, Cause::Shutdown.failure(Stage::Connecting));
+            Node::unbox(pending).fail(&self.interface, Cause::Shutdown.failure(Stage::Connecting));
         } else {
-            state.waiting.push(job);
-            state.record.want(self.interface.wanted_conns());
+            state.waiting.push(pending);
+            state.peer_state.want(self.interface.wanted_conns());
         }
     }
 
     /// Puts the waiting sends on a connection, if one is ready.
     fn dispatch(&self) {
         let mut state = self.state.lock();
-        let Some(claim) = (!state.waiting.is_empty()).then(|| state.pick()).flatten() else {
+        let Some(conn_ref) = (!state.waiting.is_empty()).then(|| state.pick()).flatten() else {
             return;
         };
         let waiting = state.waiting.take_all();
 
         drop(state);
-        for job in waiting {
-            Node::unbox(job).restart().run(Claim::new(&claim));
+        for pending in waiting {
+            Node::unbox(pending).restart().run(ConnRef::new(&conn_ref));
         }
     }
 
     /// Makes `conn` a passive attempt, unless its request from `source` is to be refused.
-    pub(super) fn admit(
+    pub(super) fn accept(
         self: &Arc<Self>,
-        conn: &Arc<Conn<H>>,
-        attachment: &Attachment<H>,
-        terms: &Terms,
+        conn: &Arc<Conn<U>>,
+        resources: &HcaResources<U>,
+        config: &ConnConfig,
         source: Ipv4Addr,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), LocalReject> {
         let mut state = self.state.lock();
         let origin = state.origin(self.nid, source);
-        let room = state.make_room(attachment).map_err(|cause| match cause {
-            Cause::Limit(name) => Refusal::Limit(name),
-            Cause::DeviceGone => Refusal::NoDevice,
-            _ => Refusal::NoResources,
+        let room = state.make_room(resources).map_err(|cause| match cause {
+            Cause::Limit(name) => LocalReject::Limit(name),
+            Cause::DeviceGone => LocalReject::NoDevice,
+            _ => LocalReject::NoResources,
         });
         // A peer that restarts must get rid of its old connections, however many they are.
-        let restarted = state.record.connected() > 0 && !state.record.matches(terms);
+        let restarted = state.peer_state.connected() > 0 && !state.peer_state.matches(config);
         let verdict = room
             .or_else(|refusal| restarted.then_some(()).ok_or(refusal))
-            .and_then(|()| state.record.admit(self.interface.nid(), terms, origin));
+            .and_then(|()| {
+                state
+                    .peer_state
+                    .accept(self.interface.nid(), config, origin)
+            });
 
         if verdict.is_ok() {
-            state.enrol(conn, source);
+            state.list(conn, source);
         }
         drop(state);
-        if verdict == Err(Refusal::PeerRestarted) {
+        if verdict == Err(LocalReject::PeerRestarted) {
             self.close_established(Cause::Stale, |_| true);
         }
         verdict
@@ -344,40 +358,40 @@ impl<H: Host> Peer<H> {
 
     /// The attempt `conn` has succeeded, unless it is closing already. It then ends as one that
     /// failed, and the sends go on waiting for the others.
-    pub(super) fn established(self: &Arc<Self>, conn: &Conn<H>, terms: Terms) {
+    pub(super) fn established(self: &Arc<Self>, conn: &Conn<U>, config: ConnConfig) {
         let mut state = self.state.lock();
 
         // Under this lock: a close that isn't seen here finds the connection ready, and retires it.
         if conn.is_closing() {
             return;
         }
-        state.record.established(conn.role, &terms);
-        if let Some(standing) = state.standing(conn) {
-            *standing = Standing::Ready(terms);
+        state.peer_state.established(conn.role, &config);
+        if let Some(status) = state.status(conn) {
+            *status = ConnStatus::Ready(config);
         }
-        let record = state.record.clone();
+        let peer_state = state.peer_state.clone();
         drop(state);
 
-        self.close_established(Cause::Stale, |other| !record.matches(other));
+        self.close_established(Cause::Stale, |other| !peer_state.matches(other));
         self.dispatch();
     }
 
     /// Puts no more messages on `conn`, if it is established.
-    pub(super) fn retire(self: &Arc<Self>, conn: &Conn<H>) {
+    pub(super) fn unlink(self: &Arc<Self>, conn: &Conn<U>) {
         let mut state = self.state.lock();
-        let Some(standing @ Standing::Ready(_)) = state.standing(conn) else {
+        let Some(status @ ConnStatus::Ready(_)) = state.status(conn) else {
             return;
         };
 
-        *standing = Standing::Leaving;
-        state.record.disconnected();
+        *status = ConnStatus::Leaving;
+        state.peer_state.disconnected();
         if let Some(waiting) = state
             .give_up_if_idle(self.nid)
-            .filter(|jobs| !jobs.is_empty())
+            .filter(|sends| !sends.is_empty())
         {
             // These counted on this connection, and have not had an attempt of their own.
             state.waiting = waiting;
-            state.record.want(self.interface.wanted_conns());
+            state.peer_state.want(self.interface.wanted_conns());
             self.wake();
         }
     }
@@ -385,50 +399,58 @@ impl<H: Host> Peer<H> {
     /// `conn`, which made `offer` or was granted it, is closing. Returns whether it is retried.
     pub(super) fn closing(
         self: &Arc<Self>,
-        conn: &Conn<H>,
-        offer: &Terms,
+        conn: &Conn<U>,
+        offer: &ConnConfig,
         cause: Cause,
         last_alive: Option<Time>,
     ) -> bool {
-        self.retire(conn);
+        self.unlink(conn);
 
         let mut state = self.state.lock();
         let mut retried = false;
-        if let Some(standing @ Standing::Attempt) = state.standing(conn) {
-            *standing = Standing::Leaving;
+        if let Some(status @ ConnStatus::Attempt) = state.status(conn) {
+            *status = ConnStatus::Leaving;
             if let Cause::Rejected(rejection) = cause {
                 let waiting = !state.waiting.is_empty();
 
-                state.record.rejected(offer, &rejection, waiting);
-                retried = !state.record.is_idle();
-                if state.record.backs_off() {
+                state.peer_state.rejected(offer, &rejection, waiting);
+                retried = !state.peer_state.is_idle();
+                if state.peer_state.backs_off() {
                     state.not_before = Time::now().after(BACK_OFF_MS);
                 }
             } else {
-                state.record.failed(conn.role);
+                state.peer_state.failed(conn.role);
             }
         }
-        let (doomed, pending) = (state.give_up_if_idle(self.nid), state.record.has_pending());
+        let (failing, pending) = (
+            state.give_up_if_idle(self.nid),
+            state.peer_state.has_pending(),
+        );
         drop(state);
 
         if pending {
             self.wake();
         }
-        self.conclude(doomed, cause, last_alive);
+        self.conclude(failing, cause, last_alive);
         retried
     }
 
-    fn conclude(&self, doomed: Option<Fifo<Job<H>>>, cause: Cause, last_alive: Option<Time>) {
-        if let Some(waiting) = doomed {
+    fn conclude(
+        &self,
+        failing: Option<Fifo<PendingSend<U>>>,
+        cause: Cause,
+        last_alive: Option<Time>,
+    ) {
+        if let Some(waiting) = failing {
             if cause.is_error() {
-                self.interface.host().peer_down(self.nid, last_alive);
+                self.interface.upper().peer_down(self.nid, last_alive);
             }
             self.fail(waiting, cause);
         }
     }
 
     /// `conn` has released everything.
-    pub(super) fn closed(self: &Arc<Self>, conn: &Conn<H>) {
+    pub(super) fn closed(self: &Arc<Self>, conn: &Conn<U>) {
         let mut state = self.state.lock();
 
         state.members.retain(|member| member.id != conn.id);

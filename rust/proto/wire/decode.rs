@@ -7,8 +7,8 @@ use super::super::{
     codec::{Order, Reader},
     nid::Nid,
 };
-use super::{Body, Completion, Cookie, Descriptor, Endpoint, Envelope, Frag, Frags};
-use super::{Kind, Limits, Notice, Version, HEADER_SIZE, MAGIC, MAX_FRAGS};
+use super::{Body, Completion, Cookie, Descriptor, Endpoint, Frag, Frags, MsgHeader};
+use super::{Kind, Notice, Version, WireParams, HEADER_SIZE, MAGIC, MAX_FRAGS};
 use core::fmt;
 
 /// Why a message was refused. The text names the field.
@@ -36,10 +36,10 @@ pub enum Malformed {
     SourceNid(Nid),
     /// The destination NID is not the connection's.
     DestNid(Nid),
-    /// The source stamp is not the connection's.
-    SourceStamp(u64),
-    /// The destination stamp is not the connection's.
-    DestStamp(u64),
+    /// The source incarnation is not the connection's.
+    SourceIncarnation(u64),
+    /// The destination incarnation is not the connection's.
+    DestIncarnation(u64),
     /// The type is not allowed at this point.
     Unexpected(Kind),
 }
@@ -58,8 +58,8 @@ impl fmt::Display for Malformed {
             Self::Fragment(index) => write!(f, "fragment {index} is empty or wraps"),
             Self::SourceNid(nid) => write!(f, "wrong srcnid {nid}"),
             Self::DestNid(nid) => write!(f, "wrong dstnid {nid}"),
-            Self::SourceStamp(stamp) => write!(f, "wrong srcstamp {stamp}"),
-            Self::DestStamp(stamp) => write!(f, "wrong dststamp {stamp}"),
+            Self::SourceIncarnation(incarnation) => write!(f, "wrong srcstamp {incarnation}"),
+            Self::DestIncarnation(incarnation) => write!(f, "wrong dststamp {incarnation}"),
             Self::Unexpected(kind) => write!(f, "type {kind} is not allowed here"),
         }
     }
@@ -69,7 +69,7 @@ impl fmt::Display for Malformed {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Message<'a> {
     /// Its header.
-    pub envelope: Envelope,
+    pub msg_header: MsgHeader,
     /// Its body.
     pub body: Body<'a>,
 }
@@ -90,7 +90,7 @@ impl RawHeader {
         let endpoint = |input: &mut Reader<'_>| {
             Some(Endpoint {
                 nid: Nid(input.u64()?),
-                stamp: input.u64()?,
+                incarnation: input.u64()?,
             })
         };
 
@@ -145,7 +145,7 @@ impl<'a> Message<'a> {
         let kind = Kind::from_code(raw.kind).ok_or(Malformed::Type(raw.kind))?;
         let body = read_body(kind, &mut Reader::new(body, order), order)
             .unwrap_or(Err(Malformed::Short(kind, raw.size)))?;
-        let envelope = Envelope {
+        let msg_header = MsgHeader {
             order,
             version,
             credits: raw.credits,
@@ -153,25 +153,25 @@ impl<'a> Message<'a> {
             from: raw.from,
             to: raw.to,
         };
-        Ok(Self { envelope, body })
+        Ok(Self { msg_header, body })
     }
 
     /// Parses what arrived on the connection whose own messages go out in `ours`.
-    pub fn parse_on(bytes: &'a [u8], ours: &Envelope) -> Result<Self, Malformed> {
+    pub fn parse_on(bytes: &'a [u8], ours: &MsgHeader) -> Result<Self, Malformed> {
         let message = Self::parse(bytes)?;
-        let Envelope { from, to, .. } = message.envelope;
+        let MsgHeader { from, to, .. } = message.msg_header;
         let kind = message.body.kind();
 
-        if message.envelope.version != ours.version {
-            Err(Malformed::Version(message.envelope.version as u16))
+        if message.msg_header.version != ours.version {
+            Err(Malformed::Version(message.msg_header.version as u16))
         } else if from.nid != ours.to.nid {
             Err(Malformed::SourceNid(from.nid))
         } else if to.nid != ours.from.nid {
             Err(Malformed::DestNid(to.nid))
-        } else if from.stamp != ours.to.stamp {
-            Err(Malformed::SourceStamp(from.stamp))
-        } else if to.stamp != ours.from.stamp {
-            Err(Malformed::DestStamp(to.stamp))
+        } else if from.incarnation != ours.to.incarnation {
+            Err(Malformed::SourceIncarnation(from.incarnation))
+        } else if to.incarnation != ours.from.incarnation {
+            Err(Malformed::DestIncarnation(to.incarnation))
         } else if matches!(kind, Kind::ConnReq | Kind::ConnAck) {
             Err(Malformed::Unexpected(kind))
         } else {
@@ -195,8 +195,8 @@ fn read_body<'a>(
     };
 
     Some(match kind {
-        Kind::ConnReq => Ok(Body::ConnReq(Limits::read(input)?)),
-        Kind::ConnAck => Ok(Body::ConnAck(Limits::read(input)?)),
+        Kind::ConnReq => Ok(Body::ConnReq(WireParams::read(input)?)),
+        Kind::ConnAck => Ok(Body::ConnAck(WireParams::read(input)?)),
         Kind::Noop => {
             let marked = input.u32() == Some(Notice::MAGIC);
             Ok(Body::Noop(input.u32().filter(|_| marked).map(Notice)))
@@ -243,7 +243,7 @@ fn read_descriptor<'a>(
     })
 }
 
-impl Limits {
+impl WireParams {
     pub(in super::super) fn read(input: &mut Reader<'_>) -> Option<Self> {
         Some(Self {
             depth: input.u16()?,

@@ -11,7 +11,7 @@ use super::{HEADER_SIZE, MAGIC, MAX_MESSAGE};
 
 /// All that a message's header says besides its type and size.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Envelope {
+pub struct MsgHeader {
     /// The sender's byte order.
     pub order: Order,
     /// The protocol version.
@@ -26,8 +26,8 @@ pub struct Envelope {
     pub to: Endpoint,
 }
 
-impl Envelope {
-    /// An envelope in this host's byte order, with no credits and no checksum.
+impl MsgHeader {
+    /// A header in this host's byte order, with no credits and no checksum.
     pub fn new(version: Version, from: Endpoint, to: Endpoint) -> Self {
         Self {
             order: Order::NATIVE,
@@ -75,7 +75,7 @@ impl Envelope {
         out.u32(0)?;
         for end in [self.from, self.to] {
             out.u64(end.nid.0)?;
-            out.u64(end.stamp)?;
+            out.u64(end.incarnation)?;
         }
 
         if let Some(form) = self.checksum {
@@ -132,7 +132,7 @@ fn write_descriptor(out: &mut Writer<'_>, memory: &Descriptor<'_>) -> Option<()>
     })
 }
 
-impl super::Limits {
+impl super::WireParams {
     pub(in super::super) fn write(&self, out: &mut Writer<'_>) -> Option<()> {
         out.u16(self.depth)?;
         out.u16(self.frags)?;

@@ -8,7 +8,7 @@ mod encode;
 
 pub use decode::{Malformed, Message};
 pub use descriptor::{Descriptor, Frag, Frags};
-pub use encode::Envelope;
+pub use encode::MsgHeader;
 
 use super::nid::Nid;
 use core::fmt;
@@ -126,13 +126,13 @@ impl fmt::Display for Kind {
     }
 }
 
-/// One life of an interface: its NID, and a stamp that changes whenever it starts.
+/// One run of an interface: its NID, and an incarnation that changes whenever it starts.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Endpoint {
     /// The interface's NID.
     pub nid: Nid,
-    /// Its stamp, or 0 if unknown.
-    pub stamp: u64,
+    /// Its incarnation, or 0 if unknown.
+    pub incarnation: u64,
 }
 
 /// Names an exchange. Its bytes are echoed, never swapped.
@@ -141,7 +141,7 @@ pub struct Cookie(pub [u8; 8]);
 
 /// The limits in a CONNREQ, CONNACK or reject.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Limits {
+pub struct WireParams {
     /// The credits that each side starts with.
     pub depth: u16,
     /// The most fragments in a descriptor.
@@ -194,9 +194,9 @@ pub struct Completion {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Body<'a> {
     /// See [`Kind::ConnReq`].
-    ConnReq(Limits),
+    ConnReq(WireParams),
     /// See [`Kind::ConnAck`].
-    ConnAck(Limits),
+    ConnAck(WireParams),
     /// See [`Kind::Noop`].
     Noop(Option<Notice>),
     /// LNet's header and the payload.

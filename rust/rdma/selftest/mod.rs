@@ -6,7 +6,7 @@
 mod rig;
 
 use self::rig::{Cookie, Rig, IMMEDIATE, LEN};
-use super::{list::Mapper, Client, Fate, Remote, Requests};
+use super::{list::Mapper, Client, Remote, SendStatus, WrBuilder};
 use crate::{
     bindings,
     os::{debugfs::Text, net::Namespace},
@@ -50,7 +50,7 @@ impl Op {
     fn build<'a>(
         self,
         cookie: &'a mut Cookie,
-        requests: &mut Requests<'_, 'a>,
+        requests: &mut WrBuilder<'_, 'a>,
         to: Remote,
     ) -> Result {
         let len = LEN as u32;
@@ -111,10 +111,10 @@ fn post(rig: &mut Rig, op: Op, signalled: bool) -> Result<bool, Failed> {
     if posted.is_ok() {
         return Ok(true);
     }
-    let (cookie, fate) = rig.near.reap()?;
+    let (cookie, send_status) = rig.near.reap()?;
     check(op.is_refused_by(rig), "the post")?;
     check(
-        cookie.number == 1 && matches!(fate, Fate::Refused(_)),
+        cookie.number == 1 && matches!(send_status, SendStatus::Refused(_)),
         "the refused cookie",
     )?;
     Ok(false)
@@ -139,8 +139,11 @@ fn succeeds(rig: &mut Rig, op: Op, signalled: bool) -> Verdict {
         })?;
     }
 
-    let (mut cookie, fate) = rig.near.reap()?;
-    check(cookie.number == 1 && fate == Fate::Done, "the cookie")?;
+    let (mut cookie, send_status) = rig.near.reap()?;
+    check(
+        cookie.number == 1 && send_status == SendStatus::Done,
+        "the cookie",
+    )?;
     op.verify(rig, &mut cookie)
 }
 
@@ -150,10 +153,10 @@ fn is_flushed(rig: &mut Rig, op: Op) -> Verdict {
         return Ok(());
     }
 
-    let (cookie, fate) = rig.near.reap()?;
+    let (cookie, send_status) = rig.near.reap()?;
     check(cookie.number == 1, "the cookie")?;
     check(
-        matches!(fate, Fate::Failed(error) if error.is_flush()),
+        matches!(send_status, SendStatus::Failed(error) if error.is_flush()),
         "the flush",
     )?;
     rig.is_untouched()
@@ -163,10 +166,10 @@ fn dead_key(rig: &mut Rig) -> Verdict {
     rig.close_sink()?;
     post(rig, Op::Write, true)?;
     // On iWARP a write completes before it arrives, and it is the far end that breaks.
-    let fate = rig.near.reap()?.1;
+    let send_status = rig.near.reap()?.1;
 
     check(
-        rig.is_iwarp || matches!(fate, Fate::Failed(error) if !error.is_flush()),
+        rig.is_iwarp || matches!(send_status, SendStatus::Failed(error) if !error.is_flush()),
         "the error",
     )?;
     rig.far.await_flush()?;
@@ -177,9 +180,9 @@ fn destroyed(mut rig: Rig) -> Verdict {
     let mut back = 0;
 
     post(&mut rig, Op::Send, false)?;
-    rig.near
-        .qp
-        .destroy(|cookie, fate| back += u32::from(cookie.number == 1 && fate == Fate::Abandoned));
+    rig.near.qp.destroy(|cookie, send_status| {
+        back += u32::from(cookie.number == 1 && send_status == SendStatus::Abandoned)
+    });
     check(back == 1, "the abandoned cookie")
 }
 
@@ -226,7 +229,7 @@ fn merged(rig: &mut Rig) -> Verdict {
         Op::Write.build(cookie, requests, to)
     })?;
 
-    check(rig.near.reap()?.1 == Fate::Done, "the write")?;
+    check(rig.near.reap()?.1 == SendStatus::Done, "the write")?;
     rig.holds_source()
 }
 

@@ -233,19 +233,19 @@ impl End {
         &mut self,
         cookie: KBox<Cookie>,
         signalled: bool,
-        build: impl for<'a> FnOnce(&'a mut Cookie, &mut Requests<'_, 'a>) -> Result,
+        build: impl for<'a> FnOnce(&'a mut Cookie, &mut WrBuilder<'_, 'a>) -> Result,
     ) -> Result {
         let mut sends = self.qp.sends();
 
         sends
-            .stage(cookie, Time::now(), |cookie, requests| {
+            .add(cookie, Time::now(), |cookie, requests| {
                 build(cookie, requests)
             })
             .map_err(|_| ENOSPC)?;
         if signalled {
             sends.signal();
         }
-        sends.ring()
+        sends.post_send()
     }
 
     fn poll(&mut self) {
@@ -265,7 +265,7 @@ impl End {
         }
     }
 
-    fn reap_within(&mut self, millis: u64) -> Result<(KBox<Cookie>, Fate)> {
+    fn reap_within(&mut self, millis: u64) -> Result<(KBox<Cookie>, SendStatus)> {
         within(millis, || {
             self.poll();
             self.qp.sends().collect()
@@ -273,7 +273,7 @@ impl End {
     }
 
     /// Waits for a cookie to come back.
-    pub(super) fn reap(&mut self) -> Result<(KBox<Cookie>, Fate)> {
+    pub(super) fn reap(&mut self) -> Result<(KBox<Cookie>, SendStatus)> {
         self.reap_within(PATIENCE_MS)
     }
 
@@ -386,7 +386,7 @@ impl Rig {
 
         cookie
             .region
-            .lend_source(Pages::new(source_byte, mapper)?)
+            .map_source(Pages::new(source_byte, mapper)?)
             .map_err(|(error, _)| error)?;
         Ok(cookie)
     }
@@ -396,12 +396,12 @@ impl Rig {
 
         cookie
             .region
-            .lend_sink(Pages::new(|_| SINK_FILL, None)?)
+            .map_sink(Pages::new(|_| SINK_FILL, None)?)
             .map_err(|(error, _)| error)?;
-        let window = cookie.region.window().ok_or(EINVAL)?;
+        let remote_desc = cookie.region.remote_desc().ok_or(EINVAL)?;
         self.remote = Remote {
-            addr: window.ranges[0].0,
-            key: window.key,
+            addr: remote_desc.ranges[0].0,
+            key: remote_desc.key,
         };
         check(
             self.remote.addr < PAGE_SIZE as u64,
@@ -411,9 +411,9 @@ impl Rig {
         self.far.post(cookie, true, |cookie, requests| {
             requests.register_for_atomics(&mut cookie.region)
         })?;
-        let (cookie, fate) = self.far.reap()?;
+        let (cookie, send_status) = self.far.reap()?;
         check(
-            fate == Fate::Done && cookie.region.is_open(),
+            send_status == SendStatus::Done && cookie.region.is_open(),
             "the registration",
         )?;
         self.sink = Some(cookie);
@@ -426,9 +426,9 @@ impl Rig {
         self.far.post(cookie, true, |cookie, requests| {
             requests.invalidate(&mut cookie.region)
         })?;
-        let (cookie, fate) = self.far.reap()?;
+        let (cookie, send_status) = self.far.reap()?;
         check(
-            fate == Fate::Done && !cookie.region.is_open(),
+            send_status == SendStatus::Done && !cookie.region.is_open(),
             "the invalidation",
         )?;
         self.sink = Some(cookie);

@@ -7,7 +7,7 @@
 use libfuzzer_sys::fuzz_target;
 use o2ib_proto::{
     checksum::Form,
-    handshake::{Local, Request},
+    handshake::{LocalConfig, Request},
     lnet::{Header, PingInfo},
     reject::Reject,
     transfer::Scatter,
@@ -27,7 +27,10 @@ fn fill(sink: &Frags<'_>) {
 
 fn check(message: Message<'_>) {
     let mut again = [0; MAX_MESSAGE];
-    let size = message.envelope.encode(&mut again, &message.body).unwrap();
+    let size = message
+        .msg_header
+        .encode(&mut again, &message.body)
+        .unwrap();
 
     assert_eq!(Message::parse(&again[..size]), Ok(message));
     match message.body {
@@ -44,29 +47,29 @@ fn check(message: Message<'_>) {
 
 /// Whatever a listener grants, the requester takes.
 fn listen(data: &[u8], message: &Message<'_>) {
-    let (mut endpoint, from) = (message.envelope.to, message.envelope.from);
-    endpoint.stamp |= 2;
-    let local = Local {
+    let (mut endpoint, from) = (message.msg_header.to, message.msg_header.from);
+    endpoint.incarnation |= 2;
+    let local = LocalConfig {
         endpoint,
         depth: 32,
     };
     let request = Request::parse(data, 1023, true).unwrap();
 
-    match local.screen(&request) {
-        Ok(terms) => {
-            let mut offer = terms;
+    match local.validate(&request) {
+        Ok(config) => {
+            let mut offer = config;
             offer.peer = endpoint;
             // A wildcard is no interface's NID.
             if endpoint.nid.net_type() & 0xff != 0xff {
                 assert_eq!(
-                    offer.check_ack(from, &terms.ack(endpoint, Some(Form::Signed))),
+                    offer.check_ack(from, &config.ack(endpoint, Some(Form::Signed))),
                     Ok(offer)
                 );
             }
         }
         Err(refusal) => {
             let reject = refusal.reject(Some(&request), Some(&local));
-            let read = Reject::parse(&reject.encode(message.envelope.order));
+            let read = Reject::parse(&reject.encode(message.msg_header.order));
             assert_eq!(read.map(|read| read.why), Some(reject.why));
         }
     }

@@ -3,7 +3,7 @@
 //! Draining a connection with notices, while both sides send requests on it.
 
 use crate::split;
-use o2ib_proto::{renewal::Notices, wire::Notice};
+use o2ib_proto::{features::Features, wire::Notice};
 use stateright::{Model, Property};
 use std::collections::VecDeque;
 
@@ -28,7 +28,7 @@ enum Packet {
 /// One end of the connection.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Side {
-    notices: Notices,
+    features: Features,
     inbox: VecDeque<Packet>,
     started: u8,
     awaiting: u8,
@@ -64,7 +64,7 @@ impl Model for Renewal {
     fn init_states(&self) -> Vec<Self::State> {
         let mut sides = <[Side; 2]>::default();
 
-        sides[0].notices.greet();
+        sides[0].features.offer();
         vec![sides]
     }
 
@@ -75,10 +75,10 @@ impl Model for Renewal {
                 (may_send, Step::Send { answered: false }),
                 (may_send, Step::Send { answered: true }),
                 (side.to_answer > 0, Step::Answer),
-                (side.notices.is_due(), Step::Notify),
+                (side.features.is_due(), Step::Notify),
                 (!side.inbox.is_empty(), Step::Receive),
                 (
-                    side.notices.should_drain(self.outdated[index]),
+                    side.features.should_drain(self.outdated[index]),
                     Step::Upkeep,
                 ),
             ];
@@ -109,16 +109,16 @@ impl Model for Renewal {
                 side.to_answer -= 1;
                 peer.inbox.push_back(Packet::Answer);
             }
-            Step::Notify => peer.inbox.push_back(Packet::Notice(side.notices.take()?)),
+            Step::Notify => peer.inbox.push_back(Packet::Notice(side.features.take()?)),
             Step::Receive => match side.inbox.pop_front()? {
-                Packet::Notice(notice) => side.notices.hear(notice),
+                Packet::Notice(notice) => side.features.receive(notice),
                 Packet::Immediate => {}
                 Packet::Request => side.to_answer += 1,
                 Packet::Answer => side.awaiting -= 1,
             },
             Step::Upkeep => {
                 side.retired = true;
-                side.closed = side.notices.drain(side.awaiting + side.to_answer == 0);
+                side.closed = side.features.drain(side.awaiting + side.to_answer == 0);
             }
         }
         Some(sides)

@@ -2,7 +2,7 @@
 
 //! Lost wake-ups, under loom.
 //!
-//! The decisions are made by the shipped `Stock` and `Turn`. The locking around them follows
+//! The decisions are made by the shipped `PoolState` and `Plug`. The locking around them follows
 //! `rust/lnd/pool.rs` and `Conn::update` step by step, as those build only in the kernel. No sleep
 //! has a timeout here, so a lost wake-up is a deadlock.
 
@@ -11,8 +11,8 @@ use loom::{
     thread,
 };
 use o2ib_proto::{
-    stock::{Class, Stock, Take},
-    turn::Turn,
+    plug::Plug,
+    pool::{Class, PoolState, Take},
 };
 use std::collections::VecDeque;
 
@@ -48,7 +48,7 @@ impl WaitQueue {
 }
 
 struct State {
-    stock: Stock,
+    pool_state: PoolState,
     sleepers: u32,
     backlog: u32,
 }
@@ -62,14 +62,14 @@ struct Pool {
 impl Pool {
     /// A pool of two entries, both taken.
     fn exhausted(limit: u32) -> Arc<Self> {
-        let mut stock = Stock::new(2, 0, limit);
+        let mut pool_state = PoolState::new(2, 0, limit);
 
-        stock.add(stock.wanted());
-        stock.grown();
-        (0..2).for_each(|_| assert_eq!(stock.take(Class::Request), Take::Granted));
+        pool_state.add(pool_state.wanted());
+        pool_state.grown();
+        (0..2).for_each(|_| assert_eq!(pool_state.take(Class::Request), Take::Granted));
         Arc::new(Self {
             state: Mutex::new(State {
-                stock,
+                pool_state,
                 sleepers: 0,
                 backlog: 0,
             }),
@@ -81,7 +81,7 @@ impl Pool {
         let mut state = self.state.lock().unwrap();
 
         match state.backlog {
-            0 => state.stock.take(Class::Request),
+            0 => state.pool_state.take(Class::Request),
             _ => Take::Wait,
         }
     }
@@ -92,7 +92,7 @@ impl Pool {
 
         let mut state = self.state.lock().unwrap();
         state.sleepers -= 1;
-        let spare = state.sleepers > 0 && state.stock.has(Class::Request);
+        let spare = state.sleepers > 0 && state.pool_state.has(Class::Request);
         drop(state);
         // It may have used up the wake-up of an entry that it didn't take.
         if spare {
@@ -100,10 +100,10 @@ impl Pool {
         }
     }
 
-    fn shelve(&self, count: impl FnOnce(&mut Stock)) {
+    fn shelve(&self, count: impl FnOnce(&mut PoolState)) {
         let mut state = self.state.lock().unwrap();
 
-        count(&mut state.stock);
+        count(&mut state.pool_state);
         let (backlog, sleepers) = (state.backlog > 0, state.sleepers > 0);
         drop(state);
         if backlog {
@@ -121,12 +121,12 @@ impl Pool {
     fn drain(&self) {
         loop {
             let mut state = self.state.lock().unwrap();
-            if state.backlog > 0 && state.stock.take(Class::Request) == Take::Granted {
+            if state.backlog > 0 && state.pool_state.take(Class::Request) == Take::Granted {
                 state.backlog -= 1;
                 continue;
             }
 
-            let spare = state.sleepers > 0 && state.stock.has(Class::Request);
+            let spare = state.sleepers > 0 && state.pool_state.has(Class::Request);
             drop(state);
             if spare {
                 self.sleepers.wake(usize::MAX);
@@ -136,10 +136,10 @@ impl Pool {
     }
 
     fn grow(&self) {
-        let wanted = self.state.lock().unwrap().stock.wanted();
+        let wanted = self.state.lock().unwrap().pool_state.wanted();
 
-        (0..wanted).for_each(|_| self.shelve(|stock| stock.add(1)));
-        self.state.lock().unwrap().stock.grown();
+        (0..wanted).for_each(|_| self.shelve(|pool_state| pool_state.add(1)));
+        self.state.lock().unwrap().pool_state.grown();
         self.sleepers.wake(usize::MAX);
         self.drain();
     }
@@ -164,13 +164,13 @@ fn interleave<T: 'static>(new: fn() -> Arc<T>, main: fn(&T), others: [fn(&T); 2]
 }
 
 fn put_both(pool: &Pool) {
-    (0..2).for_each(|_| pool.shelve(Stock::put));
+    (0..2).for_each(|_| pool.shelve(PoolState::put));
 }
 
 fn both_were_taken(pool: &Pool) {
     let state = pool.state.lock().unwrap();
 
-    assert_eq!((state.stock.free(), state.backlog), (0, 0));
+    assert_eq!((state.pool_state.free(), state.backlog), (0, 0));
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn growth_serves_the_backlog_and_a_sleeper() {
 
 #[derive(Default)]
 struct Queues {
-    turn: Turn,
+    turn: Plug,
     queued: u32,
     posted: u32,
 }
@@ -228,7 +228,7 @@ fn what_is_left_for_the_holder_of_the_turn_gets_posted() {
         update(conn, |queues| queues.queued += 1);
     }
 
-    /// A batch of completions, from which the host sends.
+    /// A batch of completions, from which the upper layer sends.
     fn poll(conn: &Mutex<Queues>) {
         conn.lock().unwrap().turn.hold();
         send(conn);

@@ -2,7 +2,7 @@
 
 //! Tests, watches and debugs ko2iblnd.
 
-#[path = "../../../host/standalone/abi.rs"]
+#[path = "../../../upper/standalone/abi.rs"]
 mod abi;
 mod bench;
 mod cli;

@@ -3,21 +3,21 @@
 //! The pure parts of the standalone host, compiled from the module's own files.
 
 #[allow(dead_code)]
-#[path = "../../../host/standalone/abi.rs"]
+#[path = "../../../upper/standalone/abi.rs"]
 mod abi;
-#[path = "../../../host/standalone/histogram.rs"]
+#[path = "../../../upper/standalone/flags.rs"]
+mod flags;
+#[path = "../../../upper/standalone/histogram.rs"]
 mod histogram;
-#[path = "../../../host/standalone/order.rs"]
-mod order;
-#[path = "../../../host/standalone/pattern.rs"]
+#[path = "../../../upper/standalone/pattern.rs"]
 mod pattern;
 
+use flags::{BenchFlags, Verdict};
 use histogram::{Histogram, BUCKETS};
 use o2ib_proto::{
     lnet::{Address, Command, Handle, Header, Process},
     nid::Nid,
 };
-use order::{Order, Verdict};
 use pattern::{Pattern, BLOCK};
 use std::ops::Range;
 
@@ -90,7 +90,7 @@ fn bytes_of_another_transfer_or_position_are_wrong() {
 
 #[test]
 fn orders_and_verdicts_survive_the_wire() {
-    let order = Order {
+    let flags = BenchFlags {
         seed: 0xf_ffff,
         cut: abi::MAX_SIZE,
         delay_ms: u16::MAX,
@@ -99,28 +99,28 @@ fn orders_and_verdicts_survive_the_wire() {
         gap: false,
         reenter: true,
     };
-    let bits = order.match_bits();
+    let bits = flags.match_bits();
 
-    assert_eq!(Order::from_match_bits(bits), order);
+    assert_eq!(BenchFlags::from_match_bits(bits), flags);
     assert_eq!(
-        Order {
+        BenchFlags {
             seed: u32::MAX,
-            ..order
+            ..flags
         }
         .match_bits(),
         bits
     );
     assert_eq!(
-        Order {
+        BenchFlags {
             seed: u32::MAX,
-            ..order
+            ..flags
         }
         .wire_seed(),
-        order.seed
+        flags.seed
     );
     assert_eq!(
-        Order::from_match_bits(Address::PING.match_bits),
-        Order::default()
+        BenchFlags::from_match_bits(Address::PING.match_bits),
+        BenchFlags::default()
     );
     assert_eq!(Verdict::Intact.match_bits(bits), bits);
     for verdict in [
@@ -179,12 +179,12 @@ fn headers_have_lnets_layout() {
     for (command, kind, tail) in [
         (ack, 0, [0xa1, 0, 0xa3, 0, 0, 0]),
         (
-            Command::Put(address(order::PORTAL)),
+            Command::Put(address(flags::PORTAL)),
             1,
             [0xa1, 0, 0, 0, 60, 0xa2],
         ),
         (
-            Command::Get(address(order::EMPTY_PORTAL), 0xa3),
+            Command::Get(address(flags::EMPTY_PORTAL), 0xa3),
             2,
             [0xa1, 0, 61, 0xa2, 0xa3, 0],
         ),

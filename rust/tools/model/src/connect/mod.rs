@@ -49,7 +49,7 @@ pub enum Step {
 /// The steps that are bound to happen.
 fn due_steps(world: &World, node: usize) -> impl Iterator<Item = Step> + '_ {
     let start = world.nodes[node]
-        .record
+        .peer_state
         .has_pending()
         .then_some(Step::Start);
     let on_link = move |(id, link): (usize, &Link)| {
@@ -81,8 +81,8 @@ impl Connect {
             let ends = || world.links.iter().filter_map(|link| link.live(index));
             let up = ends().filter(|end| end.state == State::Established).count();
 
-            usize::from(node.record.connected()) == up
-                && usize::from(node.record.attempts()) == ends().count() - up
+            usize::from(node.peer_state.connected()) == up
+                && usize::from(node.peer_state.attempts()) == ends().count() - up
         })
     }
 
@@ -101,12 +101,12 @@ impl Connect {
     }
 
     fn nothing_is_left_waiting(&self, world: &World) -> bool {
-        let idle = |node: &Node| !node.waiting && node.record.attempts() == 0;
+        let idle = |node: &Node| !node.waiting && node.peer_state.attempts() == 0;
 
         !is_at_rest(world) || world.nodes.iter().all(idle)
     }
 
-    /// Once the nodes have met, no connection to an earlier life remains.
+    /// Once the nodes have met, no connection to an earlier incarnation remains.
     fn stale_connections_close(&self, world: &World) -> bool {
         !is_at_rest(world) || !world.links.iter().any(is_whole) || world.links.iter().all(is_whole)
     }
@@ -130,10 +130,10 @@ impl Model for Connect {
 
     fn init_states(&self) -> Vec<World> {
         let node = |index: usize| {
-            let (nid, stamp) = (self.nids[index], 100 + 100 * index as u64);
+            let (nid, incarnation) = (self.nids[index], 100 + 100 * index as u64);
 
             Node::new(
-                Endpoint { nid, stamp },
+                Endpoint { nid, incarnation },
                 self.depths[index],
                 self.nids[1 - index],
             )

@@ -6,11 +6,11 @@ use super::Connect;
 use o2ib_proto::{
     cm::{Action, Event, State},
     codec::Order,
-    handshake::{Local, Refusal, Request, Terms},
+    handshake::{ConnConfig, LocalConfig, LocalReject, Request},
     nid::Nid,
-    peer::{Origin, Record, Rejection, Role},
-    reject::{Reject, Why},
-    wire::{Endpoint, Limits, Version},
+    peer::{Origin, PeerState, RemoteReject, Role},
+    reject::{Reject, RejectReason},
+    wire::{Endpoint, Version, WireParams},
 };
 use std::collections::VecDeque;
 
@@ -24,7 +24,7 @@ pub enum Signal {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct End {
     pub state: State,
-    pub terms: Terms,
+    pub config: ConnConfig,
 }
 
 /// A connection, or an attempt at one. Its arrays are indexed by node.
@@ -37,8 +37,8 @@ pub struct Link {
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Node {
-    pub local: Local,
-    pub record: Record,
+    pub local: LocalConfig,
+    pub peer_state: PeerState,
     /// Whether a send waits for a connection.
     pub waiting: bool,
     pub sends: u8,
@@ -64,11 +64,11 @@ impl Link {
             .filter(|end| end.state < State::Closing)
     }
 
-    /// The terms at `node`, if it is established there.
-    pub fn established(&self, node: usize) -> Option<Terms> {
+    /// The configuration at `node`, if it is established there.
+    pub fn established(&self, node: usize) -> Option<ConnConfig> {
         let end = self.live(node)?;
 
-        (end.state == State::Established).then_some(end.terms)
+        (end.state == State::Established).then_some(end.config)
     }
 
     fn role(&self, node: usize) -> Role {
@@ -86,8 +86,8 @@ impl Link {
 impl Node {
     pub fn new(endpoint: Endpoint, depth: u16, peer: Nid) -> Self {
         Self {
-            local: Local { endpoint, depth },
-            record: Record::new(peer),
+            local: LocalConfig { endpoint, depth },
+            peer_state: PeerState::new(peer),
             waiting: false,
             sends: 0,
             attempts: 0,
@@ -100,14 +100,14 @@ impl World {
         let node = &mut self.nodes[node];
 
         (node.sends, node.attempts, node.waiting) = (node.sends + 1, 0, true);
-        node.record.want(conns);
+        node.peer_state.want(conns);
     }
 
     pub(super) fn start(&mut self, model: &Connect, index: usize) -> Option<()> {
         let node = &mut self.nodes[index];
-        let mut terms = node.record.start(&node.local)?;
+        let mut config = node.peer_state.start(&node.local)?;
         if model.v1_only == Some(index) {
-            (terms.version, terms.depth, terms.frags) = (Version::V1, 8, 256);
+            (config.version, config.depth, config.frags) = (Version::V1, 8, 256);
         }
 
         let mut link = Link {
@@ -116,7 +116,7 @@ impl World {
             signals: Default::default(),
         };
         let state = State::ResolvingAddr;
-        link.ends[index] = Some(End { state, terms });
+        link.ends[index] = Some(End { state, config });
         link.signal(index, Event::AddrResolved, &[]);
         node.attempts += 1;
         self.links.push(link);
@@ -128,8 +128,8 @@ impl World {
         let node = &mut self.nodes[index];
 
         self.restarts += 1;
-        node.local.endpoint.stamp += 1;
-        node.record = Record::new(model.nids[1 - index]);
+        node.local.endpoint.incarnation += 1;
+        node.peer_state = PeerState::new(model.nids[1 - index]);
         (node.waiting, node.sends, node.attempts) = (false, 0, 0);
         for link in &mut self.links {
             link.ends[index] = None;
@@ -158,38 +158,42 @@ impl World {
     ) -> Result<(), Reject> {
         let local = self.nodes[at].local;
         let request = Request::parse(data, 1023, true).map_err(|why| why.reject(None, None))?;
-        let reject = |why: Refusal| why.reject(Some(&request), Some(&local));
-        let screened = local.screen(&request);
+        let reject = |why: LocalReject| why.reject(Some(&request), Some(&local));
+        let screened = local.validate(&request);
 
         let fits_v1 = screened.is_ok_and(|t| t.version == Version::V1 && t.frags <= 256);
         if model.v1_only == Some(at) && !fits_v1 {
             return Err(Reject {
                 version: Version::V1,
-                why: Why::FATAL,
-                stamp: 0,
-                limits: Limits::default(),
+                why: RejectReason::FATAL,
+                incarnation: 0,
+                limits: WireParams::default(),
             });
         }
 
-        let terms = screened.map_err(reject)?;
+        let config = screened.map_err(reject)?;
         let admitted = self.nodes[at]
-            .record
-            .admit(local.endpoint.nid, &terms, Origin::Own);
-        if admitted == Err(Refusal::PeerRestarted) {
+            .peer_state
+            .accept(local.endpoint.nid, &config, Origin::Own);
+        if admitted == Err(LocalReject::PeerRestarted) {
             self.close_stale(at);
         }
         admitted.map_err(reject)?;
 
         let (link, state) = (&mut self.links[link], State::Accepting);
-        link.ends[at] = Some(End { state, terms });
-        link.signal(1 - at, Event::Established, &terms.ack(local.endpoint, None));
+        link.ends[at] = Some(End { state, config });
+        link.signal(
+            1 - at,
+            Event::Established,
+            &config.ack(local.endpoint, None),
+        );
         Ok(())
     }
 
     pub(super) fn handle(&mut self, id: usize, at: usize, event: Event, data: &[u8]) -> Option<()> {
         let (link, node) = (&mut self.links[id], &mut self.nodes[at]);
         let (end, local) = (link.ends[at].as_mut()?, node.local.endpoint);
-        let terms = end.terms;
+        let config = end.config;
 
         match end.state.on(event) {
             Action::Ignore => {}
@@ -199,21 +203,22 @@ impl World {
             }
             Action::Connect => {
                 end.state = State::Connecting;
-                let request = Signal::Request(terms.request(local, None).to_vec());
+                let request = Signal::Request(config.request(local, None).to_vec());
                 link.signals[1 - at].push_back(request);
             }
-            Action::CheckAck => match terms.check_ack(local, data) {
-                Ok(terms) => {
+            Action::CheckAck => match config.check_ack(local, data) {
+                Ok(config) => {
                     link.signal(1 - at, Event::Established, &[]);
-                    self.establish(id, at, terms);
+                    self.establish(id, at, config);
                 }
                 Err(_) => self.close(id, at),
             },
-            Action::Establish | Action::NotifyAndEstablish => self.establish(id, at, terms),
+            Action::Establish | Action::NotifyAndEstablish => self.establish(id, at, config),
             Action::ReadReject => {
-                let rejection = Reject::parse(data).map_or(Rejection::Other(0), Rejection::Peer);
+                let rejection =
+                    Reject::parse(data).map_or(RemoteReject::Other(0), RemoteReject::Peer);
                 end.state = State::Closing;
-                node.record.rejected(&terms, &rejection, node.waiting);
+                node.peer_state.rejected(&config, &rejection, node.waiting);
                 link.signal(1 - at, Event::Rejected, &[]);
             }
             Action::Close(_) => self.close(id, at),
@@ -221,31 +226,33 @@ impl World {
         Some(())
     }
 
-    fn establish(&mut self, link: usize, at: usize, terms: Terms) {
+    fn establish(&mut self, link: usize, at: usize, config: ConnConfig) {
         let (link, state) = (&mut self.links[link], State::Established);
 
-        link.ends[at] = Some(End { state, terms });
-        self.nodes[at].record.established(link.role(at), &terms);
+        link.ends[at] = Some(End { state, config });
+        self.nodes[at]
+            .peer_state
+            .established(link.role(at), &config);
         self.close_stale(at);
     }
 
     fn close_stale(&mut self, at: usize) {
         for link in 0..self.links.len() {
-            let terms = self.links[link].established(at);
-            if terms.is_some_and(|terms| !self.nodes[at].record.matches(&terms)) {
+            let config = self.links[link].established(at);
+            if config.is_some_and(|config| !self.nodes[at].peer_state.matches(&config)) {
                 self.close(link, at);
             }
         }
     }
 
     fn close(&mut self, link: usize, at: usize) {
-        let (link, record) = (&mut self.links[link], &mut self.nodes[at].record);
+        let (link, peer_state) = (&mut self.links[link], &mut self.nodes[at].peer_state);
 
         if link.established(at).is_some() {
-            record.disconnected();
+            peer_state.disconnected();
             link.signal(1 - at, Event::Disconnected, &[]);
         } else {
-            record.failed(link.role(at));
+            peer_state.failed(link.role(at));
             link.signal(1 - at, Event::Rejected, &[]);
         }
         if let Some(end) = &mut link.ends[at] {
@@ -256,10 +263,10 @@ impl World {
     /// Ends the sends that have their answer, and forgets what can have no more effect.
     pub(super) fn settle(&mut self, model: &Connect) {
         for (index, node) in self.nodes.iter_mut().enumerate() {
-            node.waiting &= node.record.connected() == 0;
-            if node.record.is_idle() {
+            node.waiting &= node.peer_state.connected() == 0;
+            if node.peer_state.is_idle() {
                 self.a_send_failed |= std::mem::take(&mut node.waiting);
-                node.record = Record::new(model.nids[1 - index]);
+                node.peer_state = PeerState::new(model.nids[1 - index]);
             }
         }
         for link in &mut self.links {

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Traffic on one connection: credits, NOOPs and exchanges, with hosts that receive late.
+//! Traffic on one connection: credits, NOOPs and exchanges, with upper layers that receive late.
 
 mod side;
 
 use crate::split;
 use o2ib_proto::{
-    credits::{receive_buffers, Flow, Source, MAX_NOOPS},
+    credits::{receive_buffers, CreditState, Source, MAX_NOOPS},
     wire::{Kind, Version},
 };
 use side::{Broken, Side};
@@ -21,7 +21,7 @@ pub struct Traffic {
     pub high_water: [u16; 2],
     /// The limit on uncompleted sends, or `None` if sends complete as they are posted.
     pub max_sends: Option<u16>,
-    /// What each host sends, in order: IMMEDIATEs, PUT_REQs and GET_REQs.
+    /// What each upper layer sends, in order: IMMEDIATEs, PUT_REQs and GET_REQs.
     pub scripts: [Vec<Kind>; 2],
     /// How many keepalives fall due, on either side.
     pub keepalives: u8,
@@ -40,7 +40,7 @@ pub struct Pair {
 /// What may happen next on one side.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
-    /// The host sends a message.
+    /// The upper layer sends a message.
     Submit(Kind),
     /// A keepalive falls due.
     Keepalive,
@@ -50,13 +50,13 @@ pub enum Step {
     Complete(Kind),
     /// The driver sees the next message, with its credits.
     Receive(Kind, u8),
-    /// The host receives a request that it has held, with its payload.
+    /// The upper layer receives a request that it has held, with its payload.
     Take(usize),
-    /// The host receives a PUT_REQ that it has held, and wants none of it.
+    /// The upper layer receives a PUT_REQ that it has held, and wants none of it.
     Decline(usize),
 }
 
-/// The steps that need nothing from the host or the clock.
+/// The steps that need nothing from the upper layer or the clock.
 fn driver_steps(side: &Side) -> impl Iterator<Item = Step> {
     let post = side.next().map(Step::Post);
     let complete = side.uncompleted.front().map(|send| Step::Complete(send.0));
@@ -121,8 +121,8 @@ impl Traffic {
         !at_rest || pair.both_ways(|side, _| !side.has_work() && side.flow.reserved() == self.depth)
     }
 
-    /// A request waits for credits only while the peer's host holds those that it could have.
-    /// Version 1 keeps one credit, and doesn't spend one to return one.
+    /// A request waits for credits only while the peer's upper layer holds those that it could
+    /// have. Version 1 keeps one credit, and doesn't spend one to return one.
     fn held_requests_block_no_others(&self, pair: &Pair) -> bool {
         let usable = self.depth - 2 * u16::from(self.noop_cost());
 
@@ -136,14 +136,14 @@ impl Traffic {
 
         pair.both_ways(|side, peer| {
             let returning: u16 = side.inbox.iter().map(|p| u16::from(p.credits)).sum();
-            let spent = peer.arriving(spenders) as u16 + peer.flow.held() + peer.flow.owed();
+            let spent = peer.arriving(spenders) as u16 + peer.flow.held() + peer.flow.outstanding();
 
             side.flow.credits() + spent + returning == self.depth
         })
     }
 
-    /// A NOOP's buffer is reposted whatever the host does, so no send waits for good if all else
-    /// fits. Without keepalives the NOOPs fit too, which iWARP needs: it has no RNR retry.
+    /// A NOOP's buffer is reposted whatever the upper layer does, so no send waits for good if all
+    /// else fits. Without keepalives the NOOPs fit too, which iWARP needs: it has no RNR retry.
     fn every_send_has_a_buffer(&self, pair: &Pair) -> bool {
         let spare = usize::from(MAX_NOOPS * (1 - self.noop_cost()));
         let buffers = receive_buffers(self.version, self.depth) as usize - spare;
@@ -163,7 +163,7 @@ impl Model for Traffic {
 
     fn init_states(&self) -> Vec<Pair> {
         let max_sends = self.max_sends.unwrap_or(1);
-        let flow = |high_water| Flow::new(self.version, self.depth, high_water, max_sends);
+        let flow = |high_water| CreditState::new(self.version, self.depth, high_water, max_sends);
 
         vec![Pair {
             sides: self.high_water.map(flow).map(Side::new),

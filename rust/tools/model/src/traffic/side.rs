@@ -3,8 +3,8 @@
 //! One end of an established connection.
 
 use o2ib_proto::{
-    credits::{Flow, Queued, Release, Source},
-    exchange::{slots, Exchanges, Half, Slot},
+    credits::{CreditState, Queued, Release, Source},
+    replies::{slots, Match, PendingReplies, Slot},
     wire::{Cookie, Kind},
 };
 use std::collections::VecDeque;
@@ -25,9 +25,9 @@ pub type Broken = &'static str;
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Side {
-    pub flow: Flow,
-    pub exchanges: Exchanges<Vec<Slot<(), Packet>>>,
-    /// How many messages the host has sent.
+    pub flow: CreditState,
+    pub replies: PendingReplies<Vec<Slot<(), Packet>>>,
+    /// How many messages the upper layer has sent.
     pub submitted: usize,
     /// PUT_REQs and GET_REQs that lack room for their answers.
     pub unreserved: VecDeque<Kind>,
@@ -37,16 +37,16 @@ pub struct Side {
     pub uncompleted: VecDeque<(Kind, Option<Cookie>)>,
     /// What the peer has posted and this side has not seen. Each needs a buffer.
     pub inbox: VecDeque<Packet>,
-    /// Requests that the host has been told of and has not received.
+    /// Requests that the upper layer has been told of and has not received.
     pub held: Vec<(Kind, Option<Cookie>)>,
     /// Answers that came before their request's send completed. They keep their buffers.
     pub early: u16,
 }
 
 impl Side {
-    pub fn new(flow: Flow) -> Self {
+    pub fn new(flow: CreditState) -> Self {
         Self {
-            exchanges: Exchanges::new(vec![Slot::default(); slots(flow.credits())], 0),
+            replies: PendingReplies::new(vec![Slot::default(); slots(flow.credits())], 0),
             flow,
             submitted: 0,
             unreserved: VecDeque::new(),
@@ -62,7 +62,7 @@ impl Side {
     /// Whether a message is queued, or awaits its answer.
     pub fn has_work(&self) -> bool {
         self.unreserved.len() + self.requests.len() + self.answers.len() > 0
-            || self.exchanges.count() > 0
+            || self.replies.count() > 0
     }
 
     /// How many messages in the inbox are of the `kinds`.
@@ -104,7 +104,7 @@ impl Side {
         }
         .ok_or("an empty queue was chosen")?;
         let opens = matches!(kind, Kind::PutReq | Kind::PutAck | Kind::GetReq)
-            .then(|| self.exchanges.open(kind).ok_or("no slot for an exchange"))
+            .then(|| self.replies.open(kind).ok_or("no slot for an exchange"))
             .transpose()?;
 
         self.uncompleted.push_back((kind, opens));
@@ -120,13 +120,13 @@ impl Side {
         let (kind, opens) = self.uncompleted.pop_front().ok_or("nothing is posted")?;
 
         self.flow.sent(kind);
-        match opens.map(|cookie| self.exchanges.sent(cookie, ())) {
-            None | Some(Half::Kept) => {}
-            Some(Half::Joined((), answer)) => {
+        match opens.map(|cookie| self.replies.sent(cookie, ())) {
+            None | Some(Match::Kept) => {}
+            Some(Match::Joined((), answer)) => {
                 self.early -= 1;
                 self.finish(answer);
             }
-            Some(Half::Unmatched(())) => return Err("a completion matches no exchange"),
+            Some(Match::Unmatched(())) => return Err("a completion matches no exchange"),
         }
         Ok(())
     }
@@ -146,10 +146,10 @@ impl Side {
                     credits: 0,
                     ..packet
                 };
-                match self.exchanges.answer(cookie, kind, answer) {
-                    Half::Kept => self.early += 1,
-                    Half::Joined((), answer) => self.finish(answer),
-                    Half::Unmatched(_) => return Err("an answer matches no exchange"),
+                match self.replies.answer(cookie, kind, answer) {
+                    Match::Kept => self.early += 1,
+                    Match::Joined((), answer) => self.finish(answer),
+                    Match::Unmatched(_) => return Err("an answer matches no exchange"),
                 }
             }
         }
@@ -167,7 +167,7 @@ impl Side {
         self.reserve();
     }
 
-    /// The host receives the request at `index`. It `wants` a PUT's payload, or not.
+    /// The upper layer receives the request at `index`. It `wants` a PUT's payload, or not.
     pub fn release(&mut self, index: usize, wants: bool) {
         let (kind, cookie) = self.held.remove(index);
         let (release, answer) = match kind {

@@ -14,9 +14,9 @@ use crate::{
 use anyhow::Result;
 use o2ib_proto::{
     health::Cause,
-    peer::Rejection,
-    reject::{Reject, Why},
-    wire::{Limits, Version},
+    peer::RemoteReject,
+    reject::{Reject, RejectReason},
+    wire::{Version, WireParams},
 };
 use std::{
     process::Command,
@@ -34,14 +34,14 @@ const COMMON_MTUS: [u32; 4] = [9000, 4200, 2044, 1500];
 fn is_blank_reject(fault: &Fault) -> bool {
     let reject = Reject {
         version: Version::V2,
-        why: Why::FATAL,
-        stamp: 0,
-        limits: Limits::default(),
+        why: RejectReason::FATAL,
+        incarnation: 0,
+        limits: WireParams::default(),
     };
 
     fault
         .message
-        .contains(&Cause::Rejected(Rejection::Peer(reject)).to_string())
+        .contains(&Cause::Rejected(RemoteReject::Peer(reject)).to_string())
 }
 
 fn diagnose(nid: Nid, fault: &Fault, found: &mut Findings) {

@@ -6,7 +6,7 @@ use crate::common::{encode, limits, local, stamped};
 use o2ib_proto::{
     codec::Order,
     handshake::Request,
-    peer::{Record, Rejection},
+    peer::{PeerState, RemoteReject},
     reject::Reject,
     wire::{Body, Endpoint, Frag, Message},
 };
@@ -54,12 +54,12 @@ fn each_parses_and_encodes_to_the_same_bytes() {
             continue;
         }
 
-        let Message { envelope, body } = Message::parse(&capture.bytes).unwrap();
+        let Message { msg_header, body } = Message::parse(&capture.bytes).unwrap();
         let sender = format!("192.0.2.{}@o2ib", capture.sender);
         assert_eq!(body.kind().to_string(), capture.kind);
-        assert_eq!(envelope.from.nid.to_string(), sender);
-        assert_eq!(envelope.credits.to_string(), capture.credits);
-        assert_eq!(encode(envelope, body), capture.bytes);
+        assert_eq!(msg_header.from.nid.to_string(), sender);
+        assert_eq!(msg_header.credits.to_string(), capture.credits);
+        assert_eq!(encode(msg_header, body), capture.bytes);
     }
 }
 
@@ -100,27 +100,27 @@ fn the_bulk_exchanges_chain_by_their_cookies() {
 #[cfg(target_endian = "little")]
 fn our_handshake_is_the_captured_one() {
     let captures = captures();
-    let granted = Message::parse(&captures[3].bytes).unwrap().envelope;
+    let granted = Message::parse(&captures[3].bytes).unwrap().msg_header;
     let (one, two): (Endpoint, Endpoint) = (granted.to, granted.from);
     let (client, server) = (local(one, 32), local(two, 8));
-    let mut record = Record::new(two.nid);
+    let mut peer_state = PeerState::new(two.nid);
 
-    record.want(1);
-    let offer = record.start(&client).unwrap();
+    peer_state.want(1);
+    let offer = peer_state.start(&client).unwrap();
     assert_eq!(offer.peer, stamped(two, 0));
     assert_eq!(offer.request(one, None)[..], captures[0].bytes);
 
     let request = Request::parse(&captures[0].bytes, 1023, true).unwrap();
-    let refusal = server.screen(&request).unwrap_err();
+    let refusal = server.validate(&request).unwrap_err();
     let reject = refusal.reject(Some(&request), Some(&server));
     assert_eq!(reject.encode(Order::Little)[..], captures[1].bytes);
 
-    record.rejected(&offer, &Rejection::Peer(reject), true);
-    let offer = record.start(&client).unwrap();
+    peer_state.rejected(&offer, &RemoteReject::Peer(reject), true);
+    let offer = peer_state.start(&client).unwrap();
     assert_eq!(offer.request(one, None)[..], captures[2].bytes);
 
     let request = Request::parse(&captures[2].bytes, 1023, true).unwrap();
-    let terms = server.screen(&request).unwrap();
-    assert_eq!(terms.ack(two, None)[..], captures[3].bytes);
+    let config = server.validate(&request).unwrap();
+    assert_eq!(config.ack(two, None)[..], captures[3].bytes);
     assert_eq!(offer.check_ack(one, &captures[3].bytes), Ok(offer));
 }

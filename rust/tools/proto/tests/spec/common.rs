@@ -3,21 +3,21 @@
 //! Two nodes, and the settings of the property tests.
 
 use o2ib_proto::{
-    handshake::{Local, Terms},
+    handshake::{ConnConfig, LocalConfig},
     nid::Nid,
-    wire::{Body, Endpoint, Envelope, Limits, Version, MAX_MESSAGE},
+    wire::{Body, Endpoint, MsgHeader, Version, WireParams, MAX_MESSAGE},
 };
 use proptest::test_runner::{Config, RngSeed};
 
 /// 10.0.0.1@o2ib, which loses a race against [`HIGH`].
 pub const LOW: Endpoint = Endpoint {
     nid: Nid(0x0005_0000_0a00_0001),
-    stamp: 1,
+    incarnation: 1,
 };
 /// 10.0.0.2@o2ib.
 pub const HIGH: Endpoint = Endpoint {
     nid: Nid(0x0005_0000_0a00_0002),
-    stamp: 2,
+    incarnation: 2,
 };
 
 /// A fixed seed, unless `PROPTEST_RNG_SEED` gives one.
@@ -33,12 +33,12 @@ pub fn seeded() -> Config {
     config
 }
 
-pub fn local(endpoint: Endpoint, depth: u16) -> Local {
-    Local { endpoint, depth }
+pub fn local(endpoint: Endpoint, depth: u16) -> LocalConfig {
+    LocalConfig { endpoint, depth }
 }
 
-pub fn limits(depth: u16, frags: u16, message_size: u32) -> Limits {
-    Limits {
+pub fn limits(depth: u16, frags: u16, message_size: u32) -> WireParams {
+    WireParams {
         depth,
         frags,
         message_size,
@@ -46,8 +46,8 @@ pub fn limits(depth: u16, frags: u16, message_size: u32) -> Limits {
 }
 
 /// What a node with default settings runs with `peer`.
-pub fn terms(peer: Endpoint) -> Terms {
-    Terms {
+pub fn conn_config(peer: Endpoint) -> ConnConfig {
+    ConnConfig {
         version: Version::V2,
         peer,
         depth: 8,
@@ -55,13 +55,16 @@ pub fn terms(peer: Endpoint) -> Terms {
     }
 }
 
-pub fn stamped(endpoint: Endpoint, stamp: u64) -> Endpoint {
-    Endpoint { stamp, ..endpoint }
+pub fn stamped(endpoint: Endpoint, incarnation: u64) -> Endpoint {
+    Endpoint {
+        incarnation,
+        ..endpoint
+    }
 }
 
-pub fn encode(envelope: Envelope, body: Body<'_>) -> Vec<u8> {
+pub fn encode(msg_header: MsgHeader, body: Body<'_>) -> Vec<u8> {
     let mut bytes = vec![0; MAX_MESSAGE];
-    let size = envelope.encode(&mut bytes, &body).expect("it fits");
+    let size = msg_header.encode(&mut bytes, &body).expect("it fits");
 
     bytes.truncate(size);
     bytes

@@ -3,7 +3,7 @@
 //! The credit rules of one side. The model checker puts two sides together.
 
 use o2ib_proto::{
-    credits::{receive_buffers, Flow, Queued, Release, Source},
+    credits::{receive_buffers, CreditState, Queued, Release, Source},
     health::Violation,
     wire::{Kind, Version, Version::*},
 };
@@ -17,19 +17,19 @@ const REQUESTS: Queued = Queued {
     ..IDLE
 };
 
-/// A side with the default settings that is down to `credits`, and owes `owed`.
-fn flow(version: Version, credits: u16, owed: u16) -> Flow {
-    let mut flow = Flow::new(version, 8, 4, 8);
+/// A side with the default settings that is down to `credits`, and owes `outstanding`.
+fn flow(version: Version, credits: u16, outstanding: u16) -> CreditState {
+    let mut flow = CreditState::new(version, 8, 4, 8);
 
     for _ in credits..8 {
         flow.post(Source::Request);
         flow.sent(Kind::Immediate);
     }
-    for _ in 0..owed {
+    for _ in 0..outstanding {
         flow.receive(Kind::Immediate, 0).unwrap();
         flow.release(Release::Request);
     }
-    assert_eq!((flow.credits(), flow.owed()), (credits, owed));
+    assert_eq!((flow.credits(), flow.outstanding()), (credits, outstanding));
     flow
 }
 
@@ -53,13 +53,16 @@ fn every_message_returns_all_that_is_owed_and_some_spend_a_credit() {
     ] {
         let mut flow = flow(version, 8, 3);
         assert_eq!(flow.post(source), 3);
-        assert_eq!((flow.credits(), flow.owed(), flow.sends()), (left, 0, 1));
+        assert_eq!(
+            (flow.credits(), flow.outstanding(), flow.sends()),
+            (left, 0, 1)
+        );
     }
 }
 
 #[test]
 fn a_reposted_buffer_is_owed_by_its_type() {
-    for (version, kind, release, owed) in [
+    for (version, kind, release, outstanding) in [
         (V2, Kind::Immediate, Release::Request, 1),
         (V2, Kind::GetReq, Release::Request, 1),
         (V2, Kind::PutReq, Release::Request, 1),
@@ -70,13 +73,16 @@ fn a_reposted_buffer_is_owed_by_its_type() {
     ] {
         let mut flow = flow(version, 8, 0);
         flow.receive(kind, 0).unwrap();
-        assert_eq!(flow.owed(), 0);
+        assert_eq!(flow.outstanding(), 0);
         flow.release(release);
-        assert_eq!(flow.owed(), owed, "{kind} {release:?}");
+        assert_eq!(flow.outstanding(), outstanding, "{kind} {release:?}");
 
         flow.release(Release::PutDone);
-        let settled = owed + u16::from(release == Release::Accepted);
-        assert_eq!((flow.owed(), flow.held(), flow.reserved()), (settled, 0, 8));
+        let settled = outstanding + u16::from(release == Release::Accepted);
+        assert_eq!(
+            (flow.outstanding(), flow.held(), flow.reserved()),
+            (settled, 0, 8)
+        );
     }
 }
 
@@ -111,7 +117,7 @@ fn too_many_credits_or_requests_break_the_protocol() {
 #[test]
 fn a_peer_cannot_pile_up_answers() {
     let mut flow = flow(V2, 8, 0);
-    let ask = |flow: &mut Flow| {
+    let ask = |flow: &mut CreditState| {
         let result = flow.receive(Kind::GetReq, 0);
         flow.release(Release::Request);
         result
@@ -127,19 +133,19 @@ fn a_peer_cannot_pile_up_answers() {
 
 #[test]
 fn the_posting_order_and_the_noop_rules_are_the_protocols() {
-    let states = (0..=8).flat_map(|credits| (0..=8).map(move |owed| (credits, owed)));
+    let states = (0..=8).flat_map(|credits| (0..=8).map(move |outstanding| (credits, outstanding)));
 
-    for ((credits, owed), requests, keepalive) in states.flat_map(|state| {
+    for ((credits, outstanding), requests, keepalive) in states.flat_map(|state| {
         [(false, false), (false, true), (true, false), (true, true)].map(|(r, k)| (state, r, k))
     }) {
-        let v2_noop = (owed >= 4 || keepalive) && (!requests || credits == 0);
-        let v1_noop = (owed >= 7 || keepalive)
+        let v2_noop = (outstanding >= 4 || keepalive) && (!requests || credits == 0);
+        let v1_noop = (outstanding >= 7 || keepalive)
             && credits > 0
-            && !(credits == 1 && owed == 0)
+            && !(credits == 1 && outstanding == 0)
             && (!requests || credits == 1);
 
         for (version, noop, kept) in [(V2, v2_noop, 0), (V1, v1_noop, 1)] {
-            let mut flow = flow(version, credits, owed);
+            let mut flow = flow(version, credits, outstanding);
             if keepalive {
                 flow.want_noop();
             }
@@ -156,7 +162,7 @@ fn the_posting_order_and_the_noop_rules_are_the_protocols() {
 #[test]
 fn uncompleted_sends_are_limited() {
     for (version, wish, limit) in [(V2, 3, 3), (V2, 0, 1), (V1, 1, 4), (V1, 99, 16)] {
-        let mut flow = Flow::new(version, 32, 16, wish);
+        let mut flow = CreditState::new(version, 32, 16, wish);
         while let Some(source) = flow.next(REQUESTS) {
             flow.post(source);
         }
@@ -184,8 +190,8 @@ fn two_version_2_noops_may_be_uncompleted() {
 #[test]
 fn requests_that_the_host_holds_do_not_hold_up_the_other_credits() {
     // The peer has sent all that it may, and the host sits on five of them.
-    for (version, owed) in [(V2, 3), (V1, 2)] {
-        let mut flow = flow(version, 8, owed);
+    for (version, outstanding) in [(V2, 3), (V1, 2)] {
+        let mut flow = flow(version, 8, outstanding);
         for _ in 0..5 {
             assert_eq!(flow.next(IDLE), None);
             flow.receive(Kind::Immediate, 0).unwrap();

@@ -5,9 +5,9 @@
 use crate::common::assert_says;
 use o2ib_proto::{
     errno::Described,
-    handshake::Refusal,
+    handshake::LocalReject,
     health::{Cause, Failure, Health, Health::*, Stage, Violation},
-    peer::Rejection,
+    peer::RemoteReject,
     wire::{Kind, Malformed},
 };
 
@@ -34,9 +34,9 @@ const CAUSES: [(Cause, &str, &str, i32, Health); 22] = [
     (Cause::ConnectError, "connect_error", "transport", 107, LocalDropped),
     (Cause::Reset, "reset", "gave up", 104, LocalDropped),
     (Cause::ConnectTimeout, "connect_timeout", "in time", 110, NetworkTimeout),
-    (Cause::Rejected(Rejection::NoListener), "no_listener", "listens", 113, NetworkTimeout),
-    (Cause::Rejected(Rejection::Other(1)), "rejected", "rejected", 111, RemoteDropped),
-    (Cause::BadAck(Refusal::MessageSize(9)), "bad_ack", "max_msg_size", 103, LocalError),
+    (Cause::Rejected(RemoteReject::NoListener), "no_listener", "listens", 113, NetworkTimeout),
+    (Cause::Rejected(RemoteReject::Other(1)), "rejected", "rejected", 111, RemoteDropped),
+    (Cause::BadAck(LocalReject::MessageSize(9)), "bad_ack", "max_msg_size", 103, LocalError),
     (Cause::Renewed, "renewed", "another depth", 103, LocalAborted),
 ];
 
@@ -102,7 +102,7 @@ fn an_error_number_is_shown_with_its_meaning() {
     assert_eq!(explained.count(), 23);
     assert_says(Cause::Local("bind", -98), "error -98 (address in use)");
     assert_eq!(
-        Cause::Rejected(Rejection::PortTaken).to_string(),
+        Cause::Rejected(RemoteReject::PortTaken).to_string(),
         "our source port is in use"
     );
 }
@@ -149,7 +149,10 @@ fn a_violation_names_its_field() {
             "status 7 of a GET_DONE",
         ),
         (Violation::Oversize, "max_msg_size"),
-        (Violation::Carriage(Kind::GetReq, 1), "GET_REQ can't carry"),
+        (
+            Violation::TransferMode(Kind::GetReq, 1),
+            "GET_REQ can't carry",
+        ),
         (Violation::Header(-71), "LNet header"),
     ] {
         assert_says(violation, words);

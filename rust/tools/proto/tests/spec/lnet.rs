@@ -18,7 +18,7 @@ fn each_header_decodes_and_encodes_to_the_same_bytes() {
             let header = Header::decode(raw).unwrap();
             assert_eq!(
                 (&header.encode(), header.from.nid),
-                (raw, message.envelope.from.nid)
+                (raw, message.msg_header.from.nid)
             );
             commands.push(header.command);
         }
@@ -40,7 +40,7 @@ fn each_header_decodes_and_encodes_to_the_same_bytes() {
 fn our_ping_information_lists_what_lustres_does() {
     let captures = captures();
     let reply = messages(&captures)[4];
-    let (Body::Immediate(_, payload), nid) = (reply.body, reply.envelope.from.nid) else {
+    let (Body::Immediate(_, payload), nid) = (reply.body, reply.msg_header.from.nid) else {
         panic!("{reply:?}");
     };
     let ours = PingInfo::standalone(nid);

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The choice of carriage, the end of a transfer, and cutting a payload into writes.
+//! The choice of mode, the end of a transfer, and cutting a payload into writes.
 
 use crate::common::seeded;
 use o2ib_proto::{
     health::{Failure, Violation},
-    transfer::{conclude, Carriage, Carriage::*, Scatter},
+    transfer::{conclude, Scatter, TransferMode, TransferMode::*},
     wire::{Frag, Frags, Kind},
 };
 use proptest::{collection::vec, prelude::*};
@@ -19,7 +19,7 @@ fn rdma_goes_the_way_that_the_lnet_header_says() {
         header
     };
     let allowed =
-        |way: Carriage| [0, 1, 2, 3, 4].map(|kind| way.check(&header(kind, 0), 0).is_ok());
+        |way: TransferMode| [0, 1, 2, 3, 4].map(|kind| way.check(&header(kind, 0), 0).is_ok());
 
     assert_eq!(allowed(Put), [false, true, false, true, false]);
     assert_eq!(allowed(Get), [false, false, true, false, false]);
@@ -29,8 +29,8 @@ fn rdma_goes_the_way_that_the_lnet_header_says() {
 
 #[test]
 fn rdma_starts_above_3976_bytes_or_with_device_memory() {
-    let payload = |device| [0, 1, 3976, 3977].map(|len| Carriage::of_payload(len, device));
-    let get = |device, routed| [1, 3976, 3977].map(|len| Carriage::of_get(len, device, routed));
+    let payload = |device| [0, 1, 3976, 3977].map(|len| TransferMode::of_payload(len, device));
+    let get = |device, routed| [1, 3976, 3977].map(|len| TransferMode::of_get(len, device, routed));
 
     assert_eq!(payload(false), [Immediate, Immediate, Immediate, Put]);
     assert_eq!(payload(true), [Immediate, Put, Put, Put]);

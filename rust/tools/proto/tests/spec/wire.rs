@@ -7,7 +7,7 @@ use o2ib_proto::{
     checksum::Form,
     codec::Order,
     nid::Nid,
-    reject::{Reject, Why},
+    reject::{Reject, RejectReason},
     wire::*,
 };
 use proptest::{collection::vec, prelude::*, sample::select};
@@ -18,10 +18,10 @@ const PAGE: [Frag; 1] = [Frag { addr: 0, len: 4096 }];
 const REQUEST: &str = "911be90b1200c00038000000000000000100000a000005000100000000000000\
                        0200000a0000050000000000000000000800010100100000";
 
-fn envelope(order: Order) -> Envelope {
-    Envelope {
+fn msg_header(order: Order) -> MsgHeader {
+    MsgHeader {
         order,
-        ..Envelope::new(Version::V2, LOW, HIGH)
+        ..MsgHeader::new(Version::V2, LOW, HIGH)
     }
 }
 
@@ -68,13 +68,14 @@ fn patched(mut bytes: Vec<u8>, at: usize, patch: &[u8]) -> Vec<u8> {
 fn get_req(frags: &[Frag]) -> Vec<u8> {
     let body = Body::GetReq(&LNET, COOKIE, memory(frags));
 
-    encode(envelope(Order::Little), body)
+    encode(msg_header(Order::Little), body)
 }
 
 #[test]
 fn a_bundle_splits_into_its_messages() {
     for order in [Order::Little, Order::Big] {
-        let messages = bodies(&PAGE, b"payload", 7).map(|(body, ..)| encode(envelope(order), body));
+        let messages =
+            bodies(&PAGE, b"payload", 7).map(|(body, ..)| encode(msg_header(order), body));
 
         assert_eq!(
             Message::split(&messages.concat()).collect::<Vec<_>>(),
@@ -85,7 +86,7 @@ fn a_bundle_splits_into_its_messages() {
 
 #[test]
 fn what_cannot_be_split_is_the_last_piece_and_does_not_parse() {
-    let noop = encode(envelope(Order::Little), Body::Noop(None));
+    let noop = encode(msg_header(Order::Little), Body::Noop(None));
 
     for rest in [
         vec![0; 3],
@@ -105,11 +106,11 @@ prop_compose! {
         version in select(&[Version::V1, Version::V2][..]),
         credits in any::<u8>(),
         checksum in select(&[None, Some(Form::Unsigned), Some(Form::Signed)][..]),
-        (net, addr, stamp, to, their_stamp) in any::<(u16, u32, u64, u64, u64)>(),
-    ) -> Envelope {
-        let from = Endpoint { nid: Nid::o2ib(net, addr.into()), stamp };
-        let to = Endpoint { nid: Nid(to), stamp: their_stamp };
-        Envelope { order, version, credits, checksum, from, to }
+        (net, addr, incarnation, to, their_stamp) in any::<(u16, u32, u64, u64, u64)>(),
+    ) -> MsgHeader {
+        let from = Endpoint { nid: Nid::o2ib(net, addr.into()), incarnation };
+        let to = Endpoint { nid: Nid(to), incarnation: their_stamp };
+        MsgHeader { order, version, credits, checksum, from, to }
     }
 }
 
@@ -124,37 +125,37 @@ proptest! {
 
     #[test]
     fn every_message_survives_the_wire(
-        envelope in any_envelope(),
+        msg_header in any_envelope(),
         frags in any_frags(),
         payload in vec(any::<u8>(), 0..200),
         status: i32,
     ) {
         for (body, code, size) in bodies(&frags, &payload, status) {
-            let mut bytes = encode(envelope, body);
+            let mut bytes = encode(msg_header, body);
             prop_assert_eq!((bytes[6], bytes.len()), (code, size));
             prop_assert!(Message::parse(&bytes[..size - 1]).is_err());
-            prop_assert_eq!(envelope.encode(&mut vec![0; size - 1], &body), None);
+            prop_assert_eq!(msg_header.encode(&mut vec![0; size - 1], &body), None);
 
             bytes.extend([0xee; 9]);
-            prop_assert_eq!(Message::parse(&bytes), Ok(Message { envelope, body }));
+            prop_assert_eq!(Message::parse(&bytes), Ok(Message { msg_header, body }));
         }
     }
 
     #[test]
-    fn a_checksum_catches_a_flipped_bit(envelope in any_envelope(), bit in 128..128 * 8usize) {
+    fn a_checksum_catches_a_flipped_bit(msg_header in any_envelope(), bit in 128..128 * 8usize) {
         let body = Body::PutReq(&LNET, COOKIE);
-        let mut bytes = encode(Envelope { checksum: Some(Form::Unsigned), ..envelope }, body);
+        let mut bytes = encode(MsgHeader { checksum: Some(Form::Unsigned), ..msg_header }, body);
 
         bytes[bit / 8] ^= 1 << (bit % 8);
         prop_assert!(matches!(Message::parse(&bytes), Err(Malformed::Checksum(_))));
     }
 
     #[test]
-    fn a_payload_in_place_gives_the_same_message(envelope in any_envelope(), len in 0..=3976usize) {
+    fn a_payload_in_place_gives_the_same_message(msg_header in any_envelope(), len in 0..=3976usize) {
         let mut bytes = vec![7; MAX_MESSAGE];
-        let size = envelope.encode_around(&mut bytes, &LNET, len).unwrap();
+        let size = msg_header.encode_around(&mut bytes, &LNET, len).unwrap();
 
-        prop_assert_eq!(&bytes[..size], encode(envelope, Body::Immediate(&LNET, &vec![7; len])));
+        prop_assert_eq!(&bytes[..size], encode(msg_header, Body::Immediate(&LNET, &vec![7; len])));
     }
 }
 
@@ -169,7 +170,7 @@ fn big_endian_swaps_integers_and_not_cookies() {
         "000500000a000001 0000000000000001 000500000a000002 0000000000000002",
         "0102030405060708 0909090909090909 11223344 00000001 00001000 0102030405060708",
     ];
-    let bytes = encode(envelope(Order::Big), bodies(&frags, &[], 0)[7].0);
+    let bytes = encode(msg_header(Order::Big), bodies(&frags, &[], 0)[7].0);
 
     assert_eq!(hex::encode(bytes), expected.concat().replace(' ', ""));
 }
@@ -182,15 +183,15 @@ fn both_checksum_vectors_are_accepted_and_sent() {
     assert_eq!(Form::Signed.sum(&plain), 0x4f66_059a);
     assert_eq!(Form::Unsigned.sum(&plain), 0xf0e6_059a);
     for bytes in [summed(0x4f66_059a), summed(0xf0e6_059a)] {
-        let Message { envelope, body } = Message::parse(&bytes).unwrap();
-        assert_eq!(encode(envelope, body), bytes);
+        let Message { msg_header, body } = Message::parse(&bytes).unwrap();
+        assert_eq!(encode(msg_header, body), bytes);
     }
     assert_eq!(Form::Unsigned.sum(&[0; 48]), 1, "0 would mean none");
 }
 
 #[test]
 fn nothing_above_4096_bytes_is_encoded() {
-    let encode = |len| envelope(Order::Little).encode_around(&mut [0; 8192], &LNET, len);
+    let encode = |len| msg_header(Order::Little).encode_around(&mut [0; 8192], &LNET, len);
 
     assert_eq!((encode(3976), encode(3977)), (Some(4096), None));
     assert_eq!(encode(usize::MAX), None);
@@ -230,7 +231,7 @@ fn each_parse_check_names_its_field() {
 fn nob_must_hold_the_whole_body_whatever_arrived() {
     for (body, _, size) in bodies(&PAGE, &[], 0) {
         for nob in (48..size as u8).filter(|_| body.kind() != Kind::Noop) {
-            let bytes = patched(encode(envelope(Order::Little), body), 8, &[nob]);
+            let bytes = patched(encode(msg_header(Order::Little), body), 8, &[nob]);
             let short = Malformed::Short(body.kind(), nob.into());
             assert_eq!(Message::parse(&bytes), Err(short));
             assert_says(short, &body.kind().to_string());
@@ -240,9 +241,9 @@ fn nob_must_hold_the_whole_body_whatever_arrived() {
 
 #[test]
 fn a_connection_takes_only_its_own_messages() {
-    let ours = Envelope::new(Version::V2, HIGH, LOW);
+    let ours = MsgHeader::new(Version::V2, HIGH, LOW);
     let parse = |version, from, to, body| {
-        let bytes = encode(Envelope::new(version, from, to), body);
+        let bytes = encode(MsgHeader::new(version, from, to), body);
         Message::parse_on(&bytes, &ours).map(|_| ())
     };
     let other = |endpoint| Endpoint {
@@ -267,7 +268,7 @@ fn a_connection_takes_only_its_own_messages() {
 
 #[test]
 fn trailing_bytes_of_a_noop_are_a_notice_only_if_marked() {
-    let mut bytes = encode(envelope(Order::Little), Body::Noop(None));
+    let mut bytes = encode(msg_header(Order::Little), Body::Noop(None));
 
     bytes.resize(4096, 0xff);
     let bytes = patched(bytes, 8, &4096u32.to_le_bytes());
@@ -288,14 +289,14 @@ fn trailing_bytes_of_a_noop_are_a_notice_only_if_marked() {
 fn a_reject_needs_seven_bytes_and_has_details_only_in_v2() {
     let full = Reject {
         version: Version::V2,
-        why: Why::RDMA_FRAGS,
-        stamp: 0x0102,
+        why: RejectReason::RDMA_FRAGS,
+        incarnation: 0x0102,
         limits: limits(8, 256, 4096),
     };
     let bare = |version| Reject {
         version,
-        stamp: u64::MAX,
-        limits: Limits::default(),
+        incarnation: u64::MAX,
+        limits: WireParams::default(),
         ..full
     };
 
@@ -316,7 +317,7 @@ fn a_reject_needs_seven_bytes_and_has_details_only_in_v2() {
 
 #[test]
 fn reject_reasons_and_versions_have_names() {
-    let name = |code| Why::NAMES[Why(code).index()];
+    let name = |code| RejectReason::NAMES[RejectReason(code).index()];
 
     assert_eq!(
         [name(1), name(7), name(9)],

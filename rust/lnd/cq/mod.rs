@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A shared CQ: a completion queue that some connections share, the work item that polls it, and on
+//! InfiniBand and RoCE the receive queue that they share.
+
+mod buffers;
+mod poller;
+
+use self::poller::Poller;
+use super::{
+    conn::Conn,
+    cpt::AllocContext,
+    driver::Workqueues,
+    fifo::{Boxed, Fifo},
+    incoming::Rx,
+    walk, Upper,
+};
+use crate::{
+    os::{mem, work},
+    rdma::{Cq, Srq},
+};
+use kernel::{
+    impl_has_work, new_mutex, new_spinlock, new_work,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{atomic::Atomic, Arc, Mutex, SpinLock},
+    workqueue::Work,
+};
+
+/// The entries of a completion queue. A shared CQ that is made because others are full gets more,
+/// so that its receive buffers serve more connections.
+const CQ_ENTRIES: u32 = 8191;
+const OVERFLOW_CQ_ENTRIES: u32 = 32767;
+/// The completions of one poll, and so of one doorbell per connection.
+const BATCH: usize = 64;
+/// The fewest and the most buffers that a shared receive queue is filled to.
+const SRQ_FLOOR: u32 = 64;
+const SRQ_DEPTH: u32 = 1023;
+
+/// What a shared CQ's queue pairs are made with.
+pub(super) struct Queues<U: Upper> {
+    pub(super) cq: Arc<Cq>,
+    pub(super) srq: Option<Arc<Srq<Boxed<Rx<U>>>>>,
+    pub(super) alloc: AllocContext,
+}
+
+impl<U: Upper> Clone for Queues<U> {
+    fn clone(&self) -> Self {
+        Self {
+            cq: self.cq.clone(),
+            srq: self.srq.clone(),
+            alloc: self.alloc.clone(),
+        }
+    }
+}
+
+/// A shared CQ at one moment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Summary {
+    pub(super) conns: u32,
+    /// The entries of the completion queue that connections may have, and those that they have.
+    pub(super) capacity: u32,
+    pub(super) taken: u32,
+    /// The buffers that the shared receive queue is filled to, or 0 if there is none.
+    pub(super) srq_level: u32,
+    pub(super) srq_low: u64,
+    pub(super) wakeups: u64,
+    pub(super) polls: u64,
+    pub(super) completions: u64,
+}
+
+/// A poller's counts at some moment, to tell when it has handled all that its queue held then.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct PollMark {
+    polls: u64,
+    completions: u64,
+}
+
+struct SharedCqInner<U: Upper> {
+    /// `None` once the shared CQ has stopped.
+    queues: Option<Queues<U>>,
+    /// By the key of their queue pairs.
+    members: RBTree<usize, Arc<Conn<U>>>,
+    /// Taken entries of destroyed queue pairs, whose completions may not all have been polled.
+    draining: u32,
+    /// Buffers for the shared receive queue, and for messages that are copied out of bundles.
+    spares: Fifo<Rx<U>>,
+    /// Whether the shared receive queue is short because memory was.
+    starved: bool,
+    /// The number of the last poll that emptied the queue.
+    emptied: u64,
+    /// The completions at the last trim.
+    seen: u64,
+    summary: Summary,
+}
+
+impl<U: Upper> Unpin for SharedCqInner<U> {}
+
+#[pin_data]
+pub(super) struct SharedCq<U: Upper> {
+    pub(super) serial: u64,
+    workqueues: Workqueues,
+    pub(super) cpu: Option<u32>,
+    /// Whether its poller may run near that CPU, instead of on it.
+    is_unbound: bool,
+    srq_depth: u32,
+    low: Atomic<bool>,
+    #[pin]
+    poller: Mutex<Option<Poller<U>>>,
+    #[pin]
+    inner: SpinLock<SharedCqInner<U>>,
+    #[pin]
+    work: Work<Self>,
+}
+
+impl_has_work! {
+    impl{U: Upper} HasWork<Self> for SharedCq<U> { self.work }
+}
+
+/// Room in a shared CQ for the whole flush of one queue pair. It must outlive that.
+pub(super) struct CqReservation<U: Upper> {
+    cq: Arc<SharedCq<U>>,
+    entries: u32,
+}
+
+impl<U: Upper> CqReservation<U> {
+    pub(super) fn queues(&self) -> Result<Queues<U>> {
+        self.cq.inner.lock().queues.clone().ok_or(ENODEV)
+    }
+
+    pub(super) fn cq(&self) -> &Arc<SharedCq<U>> {
+        &self.cq
+    }
+
+    /// Has the completions of the queue pair `key` go to `conn`.
+    pub(super) fn add_qp(&self, key: usize, conn: &Arc<Conn<U>>) -> Result {
+        let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
+
+        self.cq
+            .inner
+            .lock()
+            .members
+            .insert(node.into_node(key, conn.clone()));
+        Ok(())
+    }
+
+    /// Undoes [`Self::add_qp`]. Comes before the queue pair is destroyed and its key reused.
+    pub(super) fn remove_qp(&self, key: usize) {
+        let _member = self.cq.inner.lock().members.remove_node(&key);
+    }
+
+    /// Where the poller is now.
+    pub(super) fn poll_mark(&self) -> PollMark {
+        let Summary {
+            polls, completions, ..
+        } = self.cq.summary();
+
+        PollMark { polls, completions }
+    }
+
+    /// Whether the poller has handled all that its queue held at `poll_mark`. If not, it is woken.
+    pub(super) fn has_polled_past(&self, poll_mark: PollMark) -> bool {
+        let inner = self.cq.inner.lock();
+        // The poll that was under way then doesn't count, and a busy queue may never be empty.
+        let polled = inner.emptied > poll_mark.polls + 1
+            || inner.summary.completions - poll_mark.completions
+                > u64::from(OVERFLOW_CQ_ENTRIES) + BATCH as u64;
+
+        drop(inner);
+        if !polled {
+            work::wake(&self.cq);
+        }
+        polled
+    }
+
+    /// Gives a buffer back to the shared receive queue.
+    pub(super) fn recycle(&self, rx: Boxed<Rx<U>>) {
+        self.cq.recycle(rx);
+    }
+}
+
+impl<U: Upper> Drop for CqReservation<U> {
+    fn drop(&mut self) {
+        let mut inner = self.cq.inner.lock();
+
+        inner.draining += self.entries;
+        inner.summary.conns -= 1;
+        drop(inner);
+        work::wake(&self.cq);
+    }
+}
+
+impl<U: Upper> SharedCq<U> {
+    /// A shared CQ that polls on or near `cpu`. Its queues hold it until it is
+    /// [stopped](Self::stop).
+    pub(super) fn start(
+        workqueues: &Workqueues,
+        alloc: &AllocContext,
+        cpu: Option<u32>,
+        is_overflow: bool,
+    ) -> Result<Arc<Self>> {
+        let hca = &alloc.hca;
+        let entries = match is_overflow {
+            true => OVERFLOW_CQ_ENTRIES,
+            false => CQ_ENTRIES,
+        }
+        .min(hca.can.cq_entries);
+        let srq_depth =
+            SRQ_DEPTH.min(hca.can.srq_depth).min(entries / 2) * u32::from(hca.shares_receives());
+        let summary = Summary {
+            capacity: entries - srq_depth,
+            srq_level: SRQ_FLOOR.min(srq_depth),
+            ..Summary::default()
+        };
+        let spares = Self::first_spares(alloc)?;
+        let cq = mem::arc(pin_init!(Self {
+            serial: walk::serial(),
+            workqueues: workqueues.clone(),
+            cpu,
+            is_unbound: hca.completes_in_workers(),
+            srq_depth,
+            low: Atomic::new(false),
+            poller <- new_mutex!(None),
+            inner <- new_spinlock!(SharedCqInner {
+                queues: None,
+                members: RBTree::new(),
+                draining: 0,
+                spares,
+                starved: false,
+                emptied: 0,
+                seen: 0,
+                summary,
+            }),
+            work <- new_work!("Lane::work"),
+        }))?;
+
+        let queues = Queues {
+            cq: Cq::new(hca.device(), entries, cpu.unwrap_or(0), cq.clone())?,
+            srq: (srq_depth > 0)
+                .then(|| Srq::new(&hca.pd, srq_depth, cq.clone()))
+                .transpose()?,
+            alloc: alloc.clone(),
+        };
+        let poller = Poller::new(queues.clone())?;
+
+        cq.refill(&queues)?;
+        cq.watch_level(&queues);
+        cq.inner.lock().queues = Some(queues);
+        *cq.poller.lock() = Some(poller);
+        // Its first run arms the completion queue.
+        work::wake(&cq);
+        Ok(cq)
+    }
+
+    /// Waits for the poller, and destroys the queues. No reservation may be left.
+    pub(super) fn stop(&self) {
+        let poller = self.poller.lock().take();
+        let mut inner = self.inner.lock();
+        let rest = (inner.queues.take(), inner.spares.take_all());
+
+        drop(inner);
+        drop((poller, rest));
+    }
+
+    /// The entries of its completion queue that no connection has.
+    pub(super) fn room(&self) -> u32 {
+        let summary = self.summary();
+
+        summary.capacity - summary.taken
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        self.inner.lock().summary
+    }
+
+    /// Takes `entries` of the completion queue, if that many are left.
+    pub(super) fn reserve(self: &Arc<Self>, entries: u32) -> Option<CqReservation<U>> {
+        let summary = &mut self.inner.lock().summary;
+
+        summary.taken = summary
+            .taken
+            .checked_add(entries)
+            .filter(|&taken| taken <= summary.capacity)?;
+        summary.conns += 1;
+        Some(CqReservation {
+            cq: self.clone(),
+            entries,
+        })
+    }
+
+    /// Called every second. An empty receive queue brings no completion that would refill it.
+    pub(super) fn tick(self: &Arc<Self>) {
+        if self.inner.lock().starved {
+            work::wake(self);
+        }
+    }
+
+    /// Shrinks if it was idle since the last call. Returns false if it has stopped, being unused.
+    pub(super) fn trim(self: &Arc<Self>) -> bool {
+        let mut inner = self.inner.lock();
+        let Summary {
+            conns,
+            completions,
+            srq_level,
+            ..
+        } = inner.summary;
+        let busy =
+            completions - core::mem::replace(&mut inner.seen, completions) > srq_level.into();
+
+        if !busy {
+            // The surplus goes as messages use it up.
+            inner.summary.srq_level = SRQ_FLOOR.min(self.srq_depth);
+        }
+        let queues = inner
+            .queues
+            .clone()
+            .filter(|_| inner.summary.srq_level != srq_level);
+        drop(inner);
+
+        if let Some(queues) = queues {
+            self.watch_level(&queues);
+        }
+        if conns == 0 && !busy {
+            self.stop();
+        }
+        conns > 0 || busy
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The work item of a shared CQ, which is the one path of all completions.
+//!
+//! It never runs twice at once and runs again if woken meanwhile, so the queue has one consumer and
+//! no wake-up is lost.
+
+use super::{
+    super::{conn::Conn, Upper},
+    Queues, SharedCq, BATCH,
+};
+use crate::{
+    os::{
+        fault, log,
+        mem::{self, NoIo},
+        work::{self, Task, WorkQueue},
+    },
+    proto::errno::Described,
+    rdma::{Batch, Completion, CqHandler},
+};
+use kernel::{prelude::*, sync::Arc, workqueue::WorkItem};
+
+/// How many polls the work item makes before it lets others have the CPU.
+const BUDGET: usize = 4;
+
+/// What only the work item uses.
+pub(super) struct Poller<U: Upper> {
+    queues: Queues<U>,
+    batch: Batch,
+    /// The connections whose turn is held for this batch, by the key of their queue pairs.
+    touched: KVec<(usize, Arc<Conn<U>>)>,
+}
+
+impl<U: Upper> Unpin for Poller<U> {}
+
+impl<U: Upper> Poller<U> {
+    pub(super) fn new(queues: Queues<U>) -> Result<Self> {
+        Ok(Self {
+            queues,
+            batch: Batch::new(BATCH)?,
+            touched: mem::allocate(|| KVec::with_capacity(BATCH, GFP_KERNEL))?,
+        })
+    }
+}
+
+impl<U: Upper> SharedCq<U> {
+    /// Finds the connection of `completion`, and holds its turn until the end of the batch.
+    fn touch<'a>(
+        &self,
+        touched: &'a mut KVec<(usize, Arc<Conn<U>>)>,
+        completion: &Completion<'_>,
+    ) -> Option<&'a Arc<Conn<U>>> {
+        let key = completion.queue_pair();
+
+        if let Some(index) = touched.iter().rposition(|(known, _)| *known == key) {
+            return touched.get(index).map(|(_, conn)| conn);
+        }
+
+        let conn = self.inner.lock().members.get(&key)?.clone();
+        // There is room: a batch has no more connections than completions.
+        touched.push_within_capacity((key, conn)).ok()?;
+        touched
+            .last()
+            .map(|(_, conn)| conn)
+            .inspect(|conn| conn.plug())
+    }
+
+    /// Handles one batch of completions. Returns whether the queue was emptied.
+    fn poll(
+        &self,
+        Poller {
+            queues,
+            batch,
+            touched,
+        }: &mut Poller<U>,
+        woken: bool,
+    ) -> bool {
+        let draining = self.inner.lock().draining;
+        let completions = queues.cq.poll(batch);
+        let count = completions.len();
+
+        for completion in completions {
+            let conn = self.touch(touched, &completion);
+
+            match (
+                queues.srq.as_ref().filter(|_| completion.is_receive()),
+                conn,
+            ) {
+                (Some(srq), conn) => {
+                    let status = completion.status();
+                    match (srq.complete(completion), conn) {
+                        (Some(rx), Some(conn)) => conn.receive(rx, status),
+                        (Some(rx), None) => self.recycle(rx),
+                        (None, _) => {}
+                    }
+                }
+                (None, Some(conn)) => conn.complete(completion),
+                (None, None) => {}
+            }
+        }
+
+        // The buffers go back before the credits that promise them.
+        let refilled = self.replenish(queues);
+        if let Err(error) = refilled {
+            let error = Described(error.to_errno());
+
+            log::problem!("refilling a shared receive queue failed with {error}");
+        }
+        touched.drain_all().for_each(|(_, conn)| conn.unplug());
+
+        let mut inner = self.inner.lock();
+        inner.starved = refilled.is_err();
+        inner.summary.wakeups += u64::from(woken);
+        inner.summary.polls += 1;
+        inner.summary.completions += count as u64;
+        if count < BATCH {
+            inner.emptied = inner.summary.polls;
+            inner.draining -= draining;
+            inner.summary.taken -= draining;
+        }
+        count < BATCH
+    }
+}
+
+impl<U: Upper> WorkItem for SharedCq<U> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        // The upper layer allocates in its upcalls, and I/O would need these very completions.
+        let _scope = NoIo::enter();
+        let mut poller = this.poller.lock();
+        let Some(poller) = &mut *poller else { return };
+
+        fault::stall("poll");
+        for round in 0..BUDGET {
+            if this.poll(poller, round == 0) && !poller.queues.cq.arm() {
+                return;
+            }
+        }
+        work::wake(&this);
+    }
+}
+
+impl<U: Upper> Task for SharedCq<U> {
+    fn queue(&self) -> &WorkQueue {
+        match self.is_unbound {
+            true => &self.workqueues.unbound_pollers,
+            false => &self.workqueues.pollers,
+        }
+    }
+
+    fn cpu(&self) -> Option<u32> {
+        self.cpu
+    }
+}
+
+impl<U: Upper> CqHandler for SharedCq<U> {
+    fn completions_ready(this: &Arc<Self>) {
+        work::wake(this);
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How connections and requests have ended.
+
+use super::{
+    super::{stats::CloseEvent, Interface, Upper},
+    Report,
+};
+use crate::{
+    os::debugfs::Text,
+    proto::{health::Cause, nid::Nid, reject::RejectReason},
+};
+use core::fmt;
+use kernel::prelude::*;
+
+pub(super) struct Counters;
+
+impl Report for Counters {
+    const NAME: &'static CStr = c"counters";
+
+    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+        let counts = interface.history.counts();
+        let groups: [(&str, &[&str], &[u64]); 4] = [
+            ("close", &Cause::NAMES, &counts.closes),
+            ("reject_sent", &RejectReason::NAMES, &counts.rejects_sent),
+            (
+                "reject_received",
+                &RejectReason::NAMES,
+                &counts.rejects_received,
+            ),
+            ("limit", &["reached"], &[counts.limited]),
+        ];
+
+        for (event, reasons, counts) in groups {
+            for (reason, count) in reasons.iter().zip(counts) {
+                writeln!(
+                    out,
+                    "ni={} event={event} reason={reason} count={count}",
+                    interface.nid()
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Closes;
+
+impl Report for Closes {
+    const NAME: &'static CStr = c"closes";
+
+    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+        let nid = interface.nid();
+
+        for (micros, event) in interface.history.latest() {
+            write!(
+                out,
+                "ni={nid} time={}.{:06} ",
+                micros / 1_000_000,
+                micros % 1_000_000
+            )?;
+            match event {
+                CloseEvent::Closed(peer, cause) => writeln!(
+                    out,
+                    "event=close peer={peer} reason={} detail=\"{cause}\"",
+                    cause.name()
+                )?,
+                CloseEvent::Refused(source, refusal, why) => {
+                    let peer = Nid::o2ib(nid.net_number(), source);
+                    let reason = RejectReason::NAMES
+                        .get(why.index())
+                        .copied()
+                        .unwrap_or_default();
+
+                    writeln!(
+                        out,
+                        "event=reject_sent peer={peer} reason={reason} detail=\"{refusal}\""
+                    )?
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The work item of a dev.
+//!
+//! It looks at how things stand, every second and whenever told of a change, and brings the
+//! interfaces into line. It lets go of a device that is being removed, and takes up whichever
+//! device has the address when there is one again.
+
+use super::{super::Upper, binding::Unbound, Control, Dev};
+use crate::{
+    os::{
+        log,
+        net::{Link, Observer},
+        time::Time,
+        work::{self, Task, WorkQueue},
+    },
+    proto::health::Cause,
+};
+use core::fmt;
+use kernel::{
+    sync::{atomic::Full, Arc},
+    workqueue::WorkItem,
+};
+
+const TICK_MS: u64 = 1000;
+/// How often the link and the device are looked at when nothing is said to have changed.
+const CHECK_MS: u64 = 10_000;
+
+impl<U: Upper> Dev<U> {
+    /// Leaves a device that is going or no longer has the address.
+    fn leave_device(self: &Arc<Self>) {
+        let mut control = self.control.lock();
+        let Ok(old) = &control.binding else { return };
+        let removed = old.hca.device().is_removed();
+
+        if !removed && !self.has_moved(old) {
+            return;
+        }
+        log::problem!("{}: leaving RDMA device {}", self.name(), old.hca.device());
+        control.binding = Err(Unbound::Leaving);
+        drop(control);
+
+        for interface in self.interfaces() {
+            interface.detach(Cause::DeviceGone, !removed);
+        }
+    }
+
+    /// Takes up the device that has the address, unless it has one.
+    fn take_up_device(self: &Arc<Self>, control: &mut Control<U>) {
+        if let Err(before) = control.binding {
+            control.binding = self.bind();
+            match &control.binding {
+                Ok(new) => {
+                    log::problem!("{}: now on RDMA device {}", self.name(), new.hca.device())
+                }
+                // The link is unusable already, so nothing else would tell of the new reason.
+                Err(why) if *why != before && !self.link().1 => {
+                    log::problem!("{} is still unusable: {why}", self.name())
+                }
+                Err(_) => {}
+            }
+        }
+
+        // These have no connections, so nothing here waits for one.
+        for interface in self.interfaces().filter(|it| it.resources().is_none()) {
+            let attached = control
+                .binding
+                .as_ref()
+                .map(|new| interface.attach(&new.hca));
+
+            if !matches!(attached, Ok(Ok(()))) {
+                interface.detach(Cause::DeviceGone, false);
+            }
+        }
+    }
+
+    /// Tells the upper layers if the link has become usable or unusable.
+    pub(super) fn judge_link(&self, control: &Control<U>) {
+        let link = self.find_link();
+        let attached = self.interfaces().all(|it| it.resources().is_some());
+        let trouble: Option<&dyn fmt::Display> = match (link, &control.binding) {
+            (None, _) => Some(&"the interface is gone"),
+            (Some(link), _) if !link.up => Some(&"the link is down"),
+            (Some(link), _) if !link.has_address => Some(&Unbound::NoAddress),
+            (_, Err(why)) => Some(why),
+            (_, Ok(on)) if !on.hca.device().is_active(on.hca.port) => {
+                Some(&"its RDMA port is not active")
+            }
+            _ if !attached => Some(&"its pools could not be set up"),
+            _ => None,
+        };
+
+        let mut view = self.view.lock();
+        view.link = link.unwrap_or(Link::absent(view.link.name));
+        if core::mem::replace(&mut view.usable, trouble.is_none()) == trouble.is_none() {
+            return;
+        }
+        drop(view);
+
+        match trouble {
+            Some(trouble) => log::problem!("{} is unusable: {trouble}", self.name()),
+            None => log::problem!("{} is usable again", self.name()),
+        }
+        for interface in self.interfaces() {
+            interface.upper().link_changed(trouble.is_none());
+        }
+    }
+
+    fn check(self: &Arc<Self>) {
+        self.leave_device();
+
+        let mut control = self.control.lock();
+        if control.subscription.is_some() {
+            self.take_up_device(&mut control);
+            self.judge_link(&control);
+        }
+    }
+}
+
+impl<U: Upper> WorkItem for Dev<U> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let _running = this.running.lock();
+        let mut control = this.control.lock();
+        let now = Time::now();
+
+        if control.subscription.is_none() {
+            return;
+        }
+        let due = this.changed.xchg(false, Full) || now >= control.next_check || !this.link().1;
+        if due {
+            control.next_check = now.after(CHECK_MS);
+        }
+        drop(control);
+
+        if due {
+            this.check();
+        }
+        for interface in this.interfaces() {
+            interface.tick(now);
+        }
+        work::arm(&this, now.after(TICK_MS));
+    }
+}
+
+impl<U: Upper> Task for Dev<U> {
+    fn queue(&self) -> &WorkQueue {
+        &self.workqueues.devs
+    }
+}
+
+impl<U: Upper> Observer for Dev<U> {
+    fn network_changed(this: &Arc<Self>) {
+        this.schedule_check();
+    }
+}

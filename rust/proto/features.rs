@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What two of our nodes tell each other in NOOPs: their features, and how a connection is drained
+//! so that it can close without failing a message.
+
+use super::wire::Notice;
+
+/// The notices of one connection. Flags are only ever added, so a later notice replaces an unsent
+/// one.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Features {
+    ours: Notice,
+    theirs: Notice,
+    sent: Notice,
+}
+
+impl Features {
+    /// Offers our features. The side that connects does this first; the other answers only if it
+    /// hears a notice, so a C node that connects never gets one.
+    pub fn offer(&mut self) {
+        self.say(
+            Notice::REMOTE_INVALIDATE
+                .with(Notice::RENEWS)
+                .with(Notice::BUNDLES),
+        );
+    }
+
+    fn say(&mut self, flags: Notice) {
+        self.ours = self.ours.with(flags);
+    }
+
+    /// A notice arrived.
+    pub fn receive(&mut self, notice: Notice) {
+        self.theirs = self.theirs.with(notice);
+        self.offer();
+    }
+
+    /// Whether the peer has said all of `flags`.
+    pub fn peer_says(&self, flags: Notice) -> bool {
+        self.theirs.contains(flags)
+    }
+
+    /// Whether the peer has said `flags`, and will have heard them from us before anything that
+    /// is posted now.
+    pub fn have_agreed(&self, flags: Notice) -> bool {
+        self.peer_says(flags) && self.sent.contains(flags)
+    }
+
+    /// Whether a NOOP should be sent for the sake of its notice.
+    pub fn is_due(&self) -> bool {
+        self.ours != self.sent
+    }
+
+    /// The notice for a NOOP that is being posted, if one is due.
+    pub fn take(&mut self) -> Option<Notice> {
+        let due = self.is_due().then_some(self.ours);
+
+        self.sent = self.ours;
+        due
+    }
+
+    /// Whether the connection should take no new messages. `outdated` says that we want it gone.
+    pub fn should_drain(&self, outdated: bool) -> bool {
+        self.ours.with(self.theirs).contains(Notice::DRAINING)
+            || (outdated && self.peer_says(Notice::RENEWS))
+    }
+
+    /// One step for a connection that takes no new messages. `quiet` says that no message is on its
+    /// way to it, in it or awaiting an answer. Returns whether to close it now.
+    ///
+    /// A disconnect can overtake messages that the peer has received but not yet handled, so it is
+    /// not enough that both sides are drained: the peer must have seen that we are.
+    pub fn drain(&mut self, quiet: bool) -> bool {
+        self.say(Notice::DRAINING);
+        if quiet {
+            self.say(Notice::DRAINED);
+        }
+        if quiet && self.peer_says(Notice::DRAINED) {
+            self.say(Notice::FINISHED);
+        }
+        quiet && self.peer_says(Notice::FINISHED)
+    }
+}

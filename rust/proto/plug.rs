@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hand-off of a connection's queues to one consumer.
+//!
+//! While a thread works through a batch of completions it holds the turn. Any thread that queues a
+//! message meanwhile leaves it there and returns, and the holder posts everything with one doorbell
+//! when it lets go. Every call is made under the connection's lock.
+
+/// Who posts what is queued.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Plug {
+    holders: u32,
+}
+
+impl Plug {
+    /// Takes the turn, until a matching [`release`](Self::release).
+    pub fn hold(&mut self) {
+        self.holders = self.holders.saturating_add(1);
+    }
+
+    /// Lets go. The caller then asks [`is_free`](Self::is_free), like any other.
+    pub fn release(&mut self) {
+        self.holders = self.holders.saturating_sub(1);
+    }
+
+    /// Whether the caller must post what is queued before it unlocks. If not, a holder will.
+    pub fn is_free(&self) -> bool {
+        self.holders == 0
+    }
+}
