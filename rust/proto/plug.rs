@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hand-off of a connection's queues to one consumer.
+//! Plugging a connection, as the block layer plugs a queue.
 //!
-//! While a thread works through a batch of completions it holds the turn. Any thread that queues a
-//! message meanwhile leaves it there and returns, and the holder posts everything with one doorbell
-//! when it lets go. Every call is made under the connection's lock.
+//! While a thread works through a batch of completions it has the connection plugged. Any thread
+//! that queues a message meanwhile leaves it there and returns, and everything is posted with one
+//! doorbell when the last plug is pulled. Every call is made under the connection's lock.
 
 /// Who posts what is queued.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -13,7 +13,7 @@ pub struct Plug {
 }
 
 impl Plug {
-    /// Takes the turn, until a matching [`release`](Self::release).
+    /// Plugs the connection, until a matching [`release`](Self::release).
     pub fn hold(&mut self) {
         self.holders = self.holders.saturating_add(1);
     }

@@ -5,11 +5,14 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use o2ib_model::traffic::Traffic;
+use o2ib_model::traffic::{Traffic, Transfer};
 use o2ib_proto::wire::{Kind, Version};
 
-fuzz_target!(|input: (bool, [u8; 5], [u64; 2], &[u8])| {
-    let (v1, [depth, first, second, max_sends, keepalives], scripts, choices) = input;
+fuzz_target!(|input: (bool, [u8; 5], [u8; 3], [u64; 2], &[u8])| {
+    let (v1, [depth, first, second, max_sends, keepalives], more, scripts, choices) = input;
+    let [send_queue, writes, flags] = more;
+    let flag = |bit: u8| flags & (1 << bit) != 0;
+    let extensions = !v1 && flag(0);
     let script = |bits: u64| {
         let kinds = [Kind::Immediate, Kind::Immediate, Kind::PutReq, Kind::GetReq];
         (0..96)
@@ -23,6 +26,16 @@ fuzz_target!(|input: (bool, [u8; 5], [u64; 2], &[u8])| {
         max_sends: (max_sends > 0).then_some(max_sends.into()),
         scripts: scripts.map(script),
         keepalives: keepalives % 16,
+        send_queue: 4 + u32::from(send_queue % 60),
+        transfer: Transfer {
+            len: if flag(1) { 1 << 20 } else { 8 << 10 },
+            writes: 1 + writes % 100,
+        },
+        extensions,
+        settled: false,
+        bundle: flag(2),
+        iwarp: flag(3),
+        outdated: [4, 5].map(|bit| extensions && flag(bit) && flag(6) && flag(7)),
     };
 
     o2ib_fuzz::walk(&model, choices);

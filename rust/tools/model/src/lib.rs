@@ -7,7 +7,6 @@
 //! fuzzer walks through large ones.
 
 pub mod connect;
-pub mod renewal;
 pub mod traffic;
 
 #[cfg(test)]

@@ -2,7 +2,10 @@
 
 //! The models that are explored. `O2IB_BOUNDS=large` adds the slow ones.
 
-use crate::{connect::Connect, renewal::Renewal, traffic::Traffic};
+use crate::{
+    connect::Connect,
+    traffic::{Traffic, Transfer},
+};
 use o2ib_proto::{
     nid::Nid,
     wire::{Kind, Version, Version::*},
@@ -65,7 +68,7 @@ where
     }
 }
 
-/// A model in which sends complete at once. The scripts have a letter for each message.
+/// A model without extensions, in which sends complete at once. The scripts have a letter for each message.
 fn traffic(version: Version, depth: u16, scripts: [&str; 2]) -> Traffic {
     let kind = |letter| match letter {
         'P' => Kind::PutReq,
@@ -80,6 +83,16 @@ fn traffic(version: Version, depth: u16, scripts: [&str; 2]) -> Traffic {
         max_sends: None,
         scripts: scripts.map(|script| script.chars().map(kind).collect()),
         keepalives: 0,
+        send_queue: 63,
+        transfer: Transfer {
+            len: 8 << 10,
+            writes: 1,
+        },
+        extensions: false,
+        settled: true,
+        bundle: false,
+        iwarp: false,
+        outdated: [false; 2],
     }
 }
 
@@ -134,6 +147,52 @@ fn traffic_v1_bulk() {
 #[test]
 fn traffic_v2_bulk() {
     bulk(V2);
+}
+
+/// Two nodes that send bundles, through a send queue of four work requests.
+fn bundling(scripts: [&str; 2]) -> Traffic {
+    Traffic {
+        max_sends: Some(4),
+        send_queue: 4,
+        extensions: true,
+        bundle: true,
+        ..traffic(V2, 3, scripts)
+    }
+}
+
+#[test]
+fn traffic_in_bundles() {
+    explore(bundling(["IIIII", "III"]));
+    explore(Traffic {
+        settled: false,
+        ..bundling(["III", ""])
+    });
+    explore(bundling(["GGGI", "I"]));
+    explore(bundling(["PI", "GP"]));
+}
+
+#[test]
+fn traffic_through_a_short_send_queue() {
+    for len in [8 << 10, 1 << 20] {
+        explore(Traffic {
+            transfer: Transfer { len, writes: 5 },
+            ..bundling(["GP", "II"])
+        });
+    }
+}
+
+#[test]
+fn traffic_on_iwarp() {
+    explore(Traffic {
+        iwarp: true,
+        settled: false,
+        ..bundling(["I", "IG"])
+    });
+    explore(Traffic {
+        iwarp: true,
+        settled: false,
+        ..traffic(V1, 3, ["", "IIIG"])
+    });
 }
 
 /// Both nodes send once, and node 1 wins a race.
@@ -209,9 +268,12 @@ fn connect_with_any_event_in_any_state() {
 #[test]
 fn renewal_fails_no_message() {
     for outdated in [[true, false], [false, true], [true, true]] {
-        explore(Renewal {
-            outdated,
-            requests: 2 + u8::from(large()),
-        });
+        for scripts in [["IG", "P"], ["P", "GI"]] {
+            explore(Traffic {
+                outdated,
+                extensions: true,
+                ..traffic(V2, 3, scripts)
+            });
+        }
     }
 }

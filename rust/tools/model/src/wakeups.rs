@@ -223,7 +223,7 @@ fn update(conn: &Mutex<Queues>, change: impl FnOnce(&mut Queues)) {
 }
 
 #[test]
-fn what_is_left_for_the_holder_of_the_turn_gets_posted() {
+fn what_is_queued_under_a_plug_gets_posted() {
     fn send(conn: &Mutex<Queues>) {
         update(conn, |queues| queues.queued += 1);
     }

@@ -1,14 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Traffic on one connection: credits, NOOPs and exchanges, with upper layers that receive late.
+//! Traffic on one connection, between two of the module's engines whose upper layers receive late.
+//!
+//! The driver posts as soon as the connection is unplugged, which may be after any number of other
+//! events. So posting is a step of its own here.
 
+mod parts;
 mod side;
+
+pub use parts::Transfer;
 
 use crate::split;
 use o2ib_proto::{
-    credits::{receive_buffers, CreditState, Source, MAX_NOOPS},
+    credits::{receive_buffers, MAX_NOOPS},
+    engine::TxOp,
+    peer::Role,
     wire::{Kind, Version},
 };
+use parts::Time;
 use side::{Broken, Side};
 use stateright::{Model, Property};
 
@@ -21,19 +30,34 @@ pub struct Traffic {
     pub high_water: [u16; 2],
     /// The limit on uncompleted sends, or `None` if sends complete as they are posted.
     pub max_sends: Option<u16>,
+    /// How many work requests the send queue holds.
+    pub send_queue: u32,
     /// What each upper layer sends, in order: IMMEDIATEs, PUT_REQs and GET_REQs.
     pub scripts: [Vec<Kind>; 2],
+    pub transfer: Transfer,
     /// How many keepalives fall due, on either side.
     pub keepalives: u8,
+    /// Whether notices arrive. A C peer ignores them.
+    pub extensions: bool,
+    /// Whether the first notices have been exchanged before anything else happens.
+    pub settled: bool,
+    /// The parameter `bundle`.
+    pub bundle: bool,
+    /// Whether the active side must send first.
+    pub iwarp: bool,
+    /// Which sides want the connection renewed.
+    pub outdated: [bool; 2],
 }
 
-/// Both sides.
+/// Both sides. The first is the one that connected.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Pair {
     sides: [Side; 2],
     keepalives: u8,
-    /// Whether a NOOP has been asked for on each side, and not been posted yet.
+    /// Whether a timer has asked for a NOOP on each side, and it has not been posted yet.
     asked: [bool; 2],
+    /// How many NOOPs are under way to each side, at most, that were asked for or hold a notice.
+    extra_noops: [u8; 2],
     broken: Option<Broken>,
 }
 
@@ -44,31 +68,25 @@ pub enum Step {
     Submit(Kind),
     /// A keepalive falls due.
     Keepalive,
-    /// The driver posts from a queue.
-    Post(Source),
-    /// The oldest send completes.
-    Complete(Kind),
+    /// The wait for the active side's first send ends.
+    Timer,
+    /// The driver posts all that it may.
+    Post,
+    /// The oldest doorbell completes.
+    Complete,
     /// The driver sees the next message, with its credits.
     Receive(Kind, u8),
     /// The upper layer receives a request that it has held, with its payload.
     Take(usize),
     /// The upper layer receives a PUT_REQ that it has held, and wants none of it.
     Decline(usize),
-}
-
-/// The steps that need nothing from the upper layer or the clock.
-fn driver_steps(side: &Side) -> impl Iterator<Item = Step> {
-    let post = side.next().map(Step::Post);
-    let complete = side.uncompleted.front().map(|send| Step::Complete(send.0));
-    let receive = side.inbox.front().map(|p| Step::Receive(p.kind, p.credits));
-
-    [post, complete, receive].into_iter().flatten()
+    /// The driver takes a step towards a renewal.
+    Renew,
 }
 
 impl Pair {
-    /// Whether the drivers have nothing to do.
-    fn is_quiet(&self) -> bool {
-        self.sides.iter().flat_map(driver_steps).next().is_none()
+    fn is_closed(&self) -> bool {
+        self.sides.iter().any(|side| side.closed)
     }
 
     fn both_ways(&self, holds: impl Fn(&Side, &Side) -> bool) -> bool {
@@ -84,41 +102,109 @@ impl Traffic {
         u8::from(self.version == Version::V1)
     }
 
+    fn renews(&self) -> bool {
+        self.outdated.contains(&true)
+    }
+
+    /// The steps that need nothing from the upper layer. Some may turn out to change nothing.
+    fn driver_steps(&self, side: &Side) -> impl Iterator<Item = Step> {
+        let receive = side.inbox.front().map(|p| Step::Receive(p.kind, p.credits));
+
+        [
+            side.engine.may_post().then_some(Step::Post),
+            (!side.uncompleted.is_empty()).then_some(Step::Complete),
+            receive,
+            self.iwarp.then_some(Step::Timer),
+            self.renews().then_some(Step::Renew),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// A state that the drivers can reach from `pair` by themselves, in one step.
+    fn driver_successor(&self, pair: &Pair) -> Option<Pair> {
+        (0..2).find_map(|index| {
+            self.driver_steps(&pair.sides[index])
+                .find_map(|step| self.next_state(pair, (index, step)))
+        })
+    }
+
+    /// Whether no completion, arrival or timer lies ahead, and nothing can be posted.
+    fn is_quiet(&self, pair: &Pair) -> bool {
+        let is_busy = |side: &Side| !side.inbox.is_empty() || !side.uncompleted.is_empty();
+
+        !pair.is_closed()
+            && !pair.sides.iter().any(is_busy)
+            && self.driver_successor(pair).is_none()
+    }
+
     fn apply(&self, pair: &mut Pair, index: usize, step: Step) -> Result<(), Broken> {
-        let (side, peer) = split(&mut pair.sides, index);
+        let side = &mut pair.sides[index];
 
         match step {
-            Step::Submit(kind) => side.submit(kind),
+            Step::Submit(kind) => {
+                side.submitted += 1;
+                match kind {
+                    Kind::PutReq => side.submit(TxOp::PutReq, self.transfer)?,
+                    Kind::GetReq => side.submit(TxOp::GetReq, self.transfer)?,
+                    _ => side.submit(TxOp::Immediate, Transfer::default())?,
+                }
+            }
             Step::Keepalive => {
                 pair.keepalives += 1;
                 pair.asked[index] = true;
-                side.flow.want_noop();
+                side.engine.run_timers(Time::Later, Some(1));
             }
-            Step::Post(source) => {
-                let packet = side.post(source)?;
-                peer.inbox.push_back(packet);
-                // Unless asked for, each NOOP lowers the sum of what is owed and of what NOOPs
-                // under way will add to that. So there is a last one.
-                let unasked = source == Source::Noop && !std::mem::take(&mut pair.asked[index]);
-                if unasked && packet.credits <= self.noop_cost() {
+            Step::Timer => {
+                let is_pending = side.engine.run_timers(Time::Now, None).is_some();
+
+                pair.asked[index] |= is_pending && index == 0;
+                side.engine.run_timers(Time::Later, None);
+            }
+            Step::Post => self.post(pair, index)?,
+            Step::Complete => side.complete()?,
+            Step::Receive(..) => side.receive()?,
+            Step::Take(held) => side.release(held, Some(self.transfer))?,
+            Step::Decline(held) => side.release(held, None)?,
+            Step::Renew => side.renew(self.outdated[index])?,
+        }
+        // Otherwise states that differ only in their past would count as different.
+        if pair.sides[index].inbox.is_empty() {
+            pair.extra_noops[index] = 0;
+        }
+        Ok(())
+    }
+
+    fn post(&self, pair: &mut Pair, index: usize) -> Result<(), Broken> {
+        let (side, peer) = split(&mut pair.sides, index);
+
+        for mut packet in side.post(self)? {
+            if packet.kind == Kind::Noop {
+                // Unless asked for, each NOOP lowers the sum of what is outstanding and of what
+                // NOOPs under way will add to that. So there is a last one.
+                if std::mem::take(&mut pair.asked[index]) || packet.notice.is_some() {
+                    pair.extra_noops[1 - index] += 1;
+                } else if packet.credits <= self.noop_cost() {
                     return Err("NOOPs may never die down");
                 }
-                if self.max_sends.is_none() {
-                    side.complete()?;
-                }
             }
-            Step::Complete(_) => side.complete()?,
-            Step::Receive(..) => side.receive()?,
-            Step::Take(held) => side.release(held, true),
-            Step::Decline(held) => side.release(held, false),
+            packet.notice.take_if(|_| !self.extensions);
+            peer.inbox.push_back(packet);
+        }
+        if self.max_sends.is_none() && !side.uncompleted.is_empty() {
+            side.complete()?;
         }
         Ok(())
     }
 
     fn nothing_is_stuck(&self, pair: &Pair) -> bool {
-        let at_rest = pair.is_quiet() && pair.sides.iter().all(|side| side.held.is_empty());
+        let is_finished = |side: &Side, _: &Side| {
+            side.unfinished == 0 && side.engine.credits().reserved() == self.depth
+        };
 
-        !at_rest || pair.both_ways(|side, _| !side.has_work() && side.flow.reserved() == self.depth)
+        pair.both_ways(is_finished)
+            || pair.sides.iter().any(|side| !side.held.is_empty())
+            || !self.is_quiet(pair)
     }
 
     /// A request waits for credits only while the peer's upper layer holds those that it could
@@ -126,8 +212,9 @@ impl Traffic {
     fn held_requests_block_no_others(&self, pair: &Pair) -> bool {
         let usable = self.depth - 2 * u16::from(self.noop_cost());
 
-        !pair.is_quiet()
-            || pair.both_ways(|side, peer| side.requests.is_empty() || peer.flow.held() >= usable)
+        pair.both_ways(|side, peer| {
+            !side.engine.has_requests() || peer.engine.credits().held() >= usable
+        }) || !self.is_quiet(pair)
     }
 
     fn credits_are_conserved(&self, pair: &Pair) -> bool {
@@ -135,26 +222,53 @@ impl Traffic {
         let spenders = &spenders[..3 + usize::from(self.noop_cost())];
 
         pair.both_ways(|side, peer| {
+            let theirs = peer.engine.credits();
             let returning: u16 = side.inbox.iter().map(|p| u16::from(p.credits)).sum();
-            let spent = peer.arriving(spenders) as u16 + peer.flow.held() + peer.flow.outstanding();
+            let spent = peer.arriving(spenders) as u16 + theirs.held() + theirs.outstanding();
 
-            side.flow.credits() + spent + returning == self.depth
+            side.engine.credits().credits() + spent + returning == self.depth
         })
     }
 
     /// A NOOP's buffer is reposted whatever the upper layer does, so no send waits for good if all
-    /// else fits. Without keepalives the NOOPs fit too, which iWARP needs: it has no RNR retry.
+    /// else fits. Without keepalives and notices the NOOPs fit too, which iWARP needs: it has no RNR
+    /// retry.
     fn every_send_has_a_buffer(&self, pair: &Pair) -> bool {
         let spare = usize::from(MAX_NOOPS * (1 - self.noop_cost()));
         let buffers = receive_buffers(self.version, self.depth) as usize - spare;
 
-        pair.both_ways(|side, _| {
-            let noops = side.arriving(&[Kind::Noop]) * usize::from(spare > 0);
-            let others = side.inbox.len() - noops + side.held.len() + usize::from(side.early);
+        pair.sides
+            .iter()
+            .zip(pair.extra_noops)
+            .all(|(side, extra)| {
+                let noops = side.arriving(&[Kind::Noop]) * usize::from(spare > 0);
+                let others = side.inbox.len() - noops + side.held.len() + usize::from(side.early);
 
-            others <= buffers && noops <= spare + usize::from(pair.keepalives)
-        })
+                pair.broken.is_some() || (others <= buffers && noops <= spare + usize::from(extra))
+            })
     }
+
+    fn the_close_loses_nothing(&self, pair: &Pair) -> bool {
+        let is_finished = |side: &Side, _: &Side| {
+            side.unfinished == 0
+                && side.held.is_empty()
+                && side.arriving(&[Kind::Noop]) == side.inbox.len()
+        };
+
+        !pair.is_closed() || pair.both_ways(is_finished)
+    }
+
+    fn the_close_comes(&self, pair: &Pair) -> bool {
+        pair.broken.is_some()
+            || pair.sides.iter().any(|side| !side.held.is_empty())
+            || !self.is_quiet(pair)
+    }
+}
+
+fn is_posted(pair: &Pair, chosen: impl Fn(&parts::Tx) -> bool) -> bool {
+    let doorbells = pair.sides.iter().flat_map(|side| &side.uncompleted);
+
+    doorbells.flat_map(|(posted, _)| posted).any(chosen)
 }
 
 impl Model for Traffic {
@@ -162,25 +276,40 @@ impl Model for Traffic {
     type Action = (usize, Step);
 
     fn init_states(&self) -> Vec<Pair> {
-        let max_sends = self.max_sends.unwrap_or(1);
-        let flow = |high_water| CreditState::new(self.version, self.depth, high_water, max_sends);
-
-        vec![Pair {
-            sides: self.high_water.map(flow).map(Side::new),
+        let mut pair = Pair {
+            sides: [
+                Side::new(self, Role::Active, self.high_water[0]),
+                Side::new(self, Role::Passive, self.high_water[1]),
+            ],
             keepalives: 0,
             asked: [false; 2],
+            extra_noops: [0; 2],
             broken: None,
-        }]
+        };
+
+        let before_renewal = Self {
+            outdated: [false; 2],
+            ..self.clone()
+        };
+
+        while let Some(next) = before_renewal
+            .driver_successor(&pair)
+            .filter(|_| self.settled)
+        {
+            pair = next;
+        }
+        vec![pair]
     }
 
     fn actions(&self, pair: &Pair, actions: &mut Vec<Self::Action>) {
         for (index, side) in pair.sides.iter().enumerate() {
             let mut offer = |step| actions.push((index, step));
+            // Without bundles the engine looks at one request at a time, so one is enough.
+            let may_submit = !side.unlinked && (self.bundle || !side.engine.has_requests());
 
-            driver_steps(side).for_each(&mut offer);
-            // The rules see only whether a request is queued, so one at a time is enough.
+            self.driver_steps(side).for_each(&mut offer);
             match self.scripts[index].get(side.submitted) {
-                Some(&kind) if side.requests.is_empty() => offer(Step::Submit(kind)),
+                Some(&kind) if may_submit => offer(Step::Submit(kind)),
                 _ => {}
             }
             if pair.keepalives < self.keepalives && !pair.asked[index] {
@@ -198,24 +327,53 @@ impl Model for Traffic {
     }
 
     fn next_state(&self, pair: &Pair, (index, step): Self::Action) -> Option<Pair> {
-        let mut pair = pair.broken.is_none().then(|| pair.clone())?;
+        if pair.broken.is_some() || pair.is_closed() {
+            return None;
+        }
+        let mut next = pair.clone();
 
-        pair.broken = self.apply(&mut pair, index, step).err();
-        Some(pair)
+        next.broken = self.apply(&mut next, index, step).err();
+        (next != *pair).then_some(next)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
-        vec![
+        let mut properties = vec![
             Property::always("no deadlock", Self::nothing_is_stuck),
             Property::always("late receives", Self::held_requests_block_no_others),
             Property::always("credits are conserved", Self::credits_are_conserved),
             Property::always("every send has a buffer", Self::every_send_has_a_buffer),
             Property::always("nothing breaks", |_, pair: &Pair| pair.broken.is_none()),
-            Property::sometimes("a request waits", |_, pair: &Pair| {
-                let starved = |side: &Side| !side.requests.is_empty() && side.flow.is_starved();
+        ];
 
-                pair.sides.iter().any(starved)
-            }),
-        ]
+        // The bounds must reach what each model is for.
+        if self.renews() {
+            properties.extend([
+                Property::always("the close loses nothing", Self::the_close_loses_nothing),
+                Property::always("the close comes", Self::the_close_comes),
+                Property::sometimes("it closes after traffic", |_, pair: &Pair| {
+                    pair.is_closed() && pair.sides.iter().all(|side| side.submitted > 0)
+                }),
+            ]);
+        } else if self.scripts.iter().any(|it| it.len() > self.depth.into()) {
+            properties.push(Property::sometimes("a request waits", |_, pair: &Pair| {
+                pair.sides.iter().any(|side| side.engine.is_stalled())
+            }));
+        }
+        if self.bundle {
+            properties.push(Property::sometimes("a bundle is sent", |_, pair| {
+                is_posted(pair, |tx| !tx.bundled.is_empty())
+            }));
+        }
+        if u32::from(self.transfer.writes) >= self.send_queue {
+            properties.push(Property::sometimes(
+                "a transfer goes in parts",
+                |_, pair| {
+                    is_posted(pair, |tx| {
+                        matches!(tx.state.op, TxOp::End(..)) && tx.state.packed.is_none()
+                    })
+                },
+            ));
+        }
+        properties
     }
 }

@@ -1,68 +1,74 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of an established connection.
+//! One end of an established connection: the module's engine, with a send queue below it and an
+//! upper layer above.
 
+use super::{
+    parts::{header, Packet, Queue, Time, Transfer, Tx},
+    Traffic,
+};
 use o2ib_proto::{
-    credits::{CreditState, Queued, Release, Source},
-    replies::{slots, Match, PendingReplies, Slot},
-    wire::{Cookie, Kind},
+    credits::{Release, MAX_NOOPS},
+    engine::{Arrival, Config, Engine, PostParams, SendRoom, TxOp},
+    peer::Role,
+    replies::{slots, PendingReplies, Slot},
+    wire::{Completion, Cookie, Kind, Notice},
 };
 use std::collections::VecDeque;
 
-/// A message, without its data.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Packet {
-    pub kind: Kind,
-    pub credits: u8,
-    /// The exchange that it opens.
-    opens: Option<Cookie>,
-    /// The exchange that it answers.
-    answers: Option<Cookie>,
-}
-
-/// Why a connection would have closed.
+/// Why a connection would have closed, or what rule the engine has broken.
 pub type Broken = &'static str;
+
+/// The tx that one doorbell has posted, and how many work requests they took.
+type Doorbell = (Vec<Tx>, u32);
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Side {
-    pub flow: CreditState,
-    pub replies: PendingReplies<Vec<Slot<(), Packet>>>,
+    pub engine: Engine<Tx, Packet>,
     /// How many messages the upper layer has sent.
     pub submitted: usize,
-    /// PUT_REQs and GET_REQs that lack room for their answers.
-    pub unreserved: VecDeque<Kind>,
-    pub requests: VecDeque<Kind>,
-    pub answers: VecDeque<(Kind, Option<Cookie>)>,
-    /// Sends that are posted, and the exchanges that they open.
-    pub uncompleted: VecDeque<(Kind, Option<Cookie>)>,
+    /// The send queue. Only the last work request of a doorbell is signalled.
+    pub uncompleted: VecDeque<Doorbell>,
     /// What the peer has posted and this side has not seen. Each needs a buffer.
     pub inbox: VecDeque<Packet>,
     /// Requests that the upper layer has been told of and has not received.
-    pub held: Vec<(Kind, Option<Cookie>)>,
+    pub held: Vec<(Kind, Cookie)>,
     /// Answers that came before their request's send completed. They keep their buffers.
     pub early: u16,
+    /// How many tx the engine has been given and has not finished.
+    pub unfinished: u16,
+    /// Whether it takes no new messages, as it is being renewed.
+    pub unlinked: bool,
+    pub closed: bool,
 }
 
 impl Side {
-    pub fn new(flow: CreditState) -> Self {
+    pub fn new(model: &Traffic, role: Role, high_water: u16) -> Self {
+        let noops = vec![Tx::new(TxOp::Noop, Transfer::default()); MAX_NOOPS.into()];
+        let replies = PendingReplies::new(vec![Slot::default(); slots(model.depth)], 0);
+        let config = Config {
+            role,
+            header: header(model.version),
+            depth: model.depth,
+            high_water,
+            max_sends: model.max_sends.unwrap_or(1),
+            active_sends_first: model.iwarp,
+            invalidation_overtakes: model.iwarp,
+        };
+        let mut engine = Engine::new(config.header, model.depth, Queue(noops.into()), replies);
+
+        engine.established(&config, Time::Now);
         Self {
-            replies: PendingReplies::new(vec![Slot::default(); slots(flow.credits())], 0),
-            flow,
+            engine,
             submitted: 0,
-            unreserved: VecDeque::new(),
-            requests: VecDeque::new(),
-            answers: VecDeque::new(),
             uncompleted: VecDeque::new(),
             inbox: VecDeque::new(),
             held: Vec::new(),
             early: 0,
+            unfinished: 0,
+            unlinked: false,
+            closed: false,
         }
-    }
-
-    /// Whether a message is queued, or awaits its answer.
-    pub fn has_work(&self) -> bool {
-        self.unreserved.len() + self.requests.len() + self.answers.len() > 0
-            || self.replies.count() > 0
     }
 
     /// How many messages in the inbox are of the `kinds`.
@@ -74,110 +80,134 @@ impl Side {
             .count()
     }
 
-    pub fn submit(&mut self, kind: Kind) {
-        self.submitted += 1;
-        match kind {
-            Kind::Immediate => self.requests.push_back(kind),
-            _ => self.unreserved.push_back(kind),
+    pub fn submit(&mut self, op: TxOp, transfer: Transfer) -> Result<(), Broken> {
+        self.unfinished += 1;
+        self.engine
+            .submit(Tx::new(op, transfer))
+            .map_err(|_| "too many answers are queued")
+    }
+
+    /// Posts all that the engine allows, with one doorbell. Returns the messages in their order.
+    pub fn post(&mut self, model: &Traffic) -> Result<Vec<Packet>, Broken> {
+        let params = PostParams {
+            bundle: model.bundle,
+            checksum: None,
+        };
+        let capacity = model.send_queue;
+        let before = capacity - self.uncompleted.iter().map(|(_, n)| n).sum::<u32>();
+        let (mut free, mut posted, mut packets) = (before, Vec::new(), Vec::new());
+
+        while let Some(mut tx) = self
+            .engine
+            .next_post(SendRoom { free, capacity }, params, |tx| tx.preamble() + 1)
+            .map_err(|_| "a message could not be packed")?
+        {
+            let taken = self.add(&mut tx, free, &mut packets);
+
+            free = free.checked_sub(taken).ok_or("the send queue overflows")?;
+            posted.push(tx);
         }
-        self.reserve();
-    }
-
-    fn reserve(&mut self) {
-        while !self.unreserved.is_empty() && self.flow.reserve() {
-            self.requests.extend(self.unreserved.pop_front());
+        if !posted.is_empty() {
+            self.engine.doorbell(Time::Now, params);
+            self.uncompleted.push_back((posted, before - free));
         }
+        Ok(packets)
     }
 
-    pub fn next(&self) -> Option<Source> {
-        self.flow.next(Queued {
-            answers: !self.answers.is_empty(),
-            requests: !self.requests.is_empty(),
-        })
-    }
+    /// Turns `head` into work requests, as the driver does. Returns how many.
+    fn add(&self, head: &mut Tx, free: u32, packets: &mut Vec<Packet>) -> u32 {
+        let mut prepare = |tx: &mut Tx, invalidates: bool| {
+            let count = tx.preamble();
 
-    pub fn post(&mut self, source: Source) -> Result<Packet, Broken> {
-        let (kind, answers) = match source {
-            Source::Answer => self.answers.pop_front(),
-            Source::Request => self.requests.pop_front().map(|kind| (kind, None)),
-            Source::Noop => Some((Kind::Noop, None)),
-        }
-        .ok_or("an empty queue was chosen")?;
-        let opens = matches!(kind, Kind::PutReq | Kind::PutAck | Kind::GetReq)
-            .then(|| self.replies.open(kind).ok_or("no slot for an exchange"))
-            .transpose()?;
-
-        self.uncompleted.push_back((kind, opens));
-        Ok(Packet {
-            kind,
-            credits: self.flow.post(source),
-            opens,
-            answers,
-        })
-    }
-
-    pub fn complete(&mut self) -> Result<(), Broken> {
-        let (kind, opens) = self.uncompleted.pop_front().ok_or("nothing is posted")?;
-
-        self.flow.sent(kind);
-        match opens.map(|cookie| self.replies.sent(cookie, ())) {
-            None | Some(Match::Kept) => {}
-            Some(Match::Joined((), answer)) => {
-                self.early -= 1;
-                self.finish(answer);
+            match tx.state.op {
+                TxOp::GetReq | TxOp::PutAck(_) => tx.key_is_live = true,
+                TxOp::End(..) => tx.transfer.writes = 0,
+                _ => {}
             }
-            Some(Match::Unmatched(())) => return Err("a completion matches no exchange"),
+            packets.extend(tx.packet.take().map(|packet| Packet {
+                invalidates: invalidates && matches!(packet.kind, Kind::PutDone | Kind::GetDone),
+                ..packet
+            }));
+            count
+        };
+
+        if head.state.op == TxOp::Invalidate {
+            head.key_is_live = false;
+            return 1;
         }
-        Ok(())
+        if head.state.packed.is_none() {
+            let writes = head.preamble().min(free);
+
+            head.transfer.writes -= writes as u8;
+            // A post of no work request would never complete.
+            return writes.max(1);
+        }
+
+        let own = prepare(head, self.engine.peer_says(Notice::REMOTE_INVALIDATE));
+        let bundled: u32 = head.bundled.iter_mut().map(|tx| prepare(tx, false)).sum();
+        own + bundled + 1
+    }
+
+    /// The oldest doorbell completes.
+    pub fn complete(&mut self) -> Result<(), Broken> {
+        let (posted, _) = self.uncompleted.pop_front().ok_or("nothing is posted")?;
+
+        for tx in posted {
+            self.engine
+                .sent(tx, |_| self.early -= 1)
+                .map_err(|_| "a completion matches no exchange")?;
+        }
+        self.finalize()
     }
 
     pub fn receive(&mut self) -> Result<(), Broken> {
         let packet = self.inbox.pop_front().ok_or("nothing has arrived")?;
-        let Packet { kind, credits, .. } = packet;
+        let arrival = self.engine.received(packet, Time::Now, |_, _| ());
 
-        self.flow
-            .receive(kind, credits)
-            .map_err(|_| "the peer seems to break the credit rules")?;
-        match packet.answers {
-            None if kind == Kind::Noop => self.flow.release(Release::Noop),
-            None => self.held.push((kind, packet.opens)),
-            Some(cookie) => {
-                let answer = Packet {
-                    credits: 0,
-                    ..packet
-                };
-                match self.replies.answer(cookie, kind, answer) {
-                    Match::Kept => self.early += 1,
-                    Match::Joined((), answer) => self.finish(answer),
-                    Match::Unmatched(_) => return Err("an answer matches no exchange"),
-                }
+        match arrival.map_err(|_| "the peer seems to break the rules")? {
+            Arrival::Kept => self.early += 1,
+            Arrival::Repost(_) | Arrival::Notice(_) => {}
+            Arrival::Deliver(request, ..) => self.held.push((request.kind, request.cookie)),
+        }
+        self.finalize()
+    }
+
+    fn finalize(&mut self) -> Result<(), Broken> {
+        for tx in self.engine.take_done().0 {
+            if tx.key_is_live {
+                return Err("pages go back while the peer can write to them");
             }
+            tx.state.status.map_err(|_| "a message fails")?;
+            self.unfinished -= 1;
         }
         Ok(())
     }
 
-    fn finish(&mut self, answer: Packet) {
-        if answer.kind == Kind::PutAck {
-            self.answers.push_back((Kind::PutDone, answer.opens));
-        }
-        self.flow.release(match answer.kind {
-            Kind::PutDone => Release::PutDone,
-            _ => Release::Answer,
-        });
-        self.reserve();
-    }
-
-    /// The upper layer receives the request at `index`. It `wants` a PUT's payload, or not.
-    pub fn release(&mut self, index: usize, wants: bool) {
+    /// The upper layer receives the request at `index`, and wants this much of a `transfer`.
+    pub fn release(&mut self, index: usize, transfer: Option<Transfer>) -> Result<(), Broken> {
         let (kind, cookie) = self.held.remove(index);
+        let status = transfer.unwrap_or_default().len as i32;
+        let end = |kind| TxOp::End(kind, Completion { cookie, status });
         let (release, answer) = match kind {
-            Kind::PutReq if wants => (Release::Accepted, Some(Kind::PutAck)),
-            Kind::PutReq => (Release::Request, Some(Kind::PutNak)),
-            Kind::GetReq => (Release::Request, Some(Kind::GetDone)),
+            Kind::PutReq if transfer.is_some() => (Release::Accepted, Some(TxOp::PutAck(cookie))),
+            Kind::PutReq => (Release::Request, Some(end(Kind::PutNak))),
+            Kind::GetReq => (Release::Request, Some(end(Kind::GetDone))),
             _ => (Release::Request, None),
         };
 
-        self.flow.release(release);
-        self.answers.extend(answer.map(|kind| (kind, cookie)));
+        self.engine.released(release);
+        answer.map_or(Ok(()), |op| self.submit(op, transfer.unwrap_or_default()))
+    }
+
+    /// The work item looks at whether to drain the connection, or to close it.
+    pub fn renew(&mut self, outdated: bool) -> Result<(), Broken> {
+        let idle = self.uncompleted.is_empty();
+
+        self.unlinked = self
+            .engine
+            .should_unlink(Time::Now, 1, outdated, idle)
+            .map_err(|_| "draining times out")?;
+        self.closed = self.unlinked && self.engine.drain(Time::Now, idle);
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notices, and the turn. The model checker and loom put them under concurrency.
+//! Notices, and plugs. The model checker and loom put them under concurrency.
 
 use o2ib_proto::{features::Features, plug::Plug, wire::Notice};
 
@@ -49,7 +49,7 @@ fn a_connection_closes_once_each_side_knows_that_the_other_is_drained() {
 }
 
 #[test]
-fn the_turn_is_free_when_its_last_holder_lets_go() {
+fn a_plug_holds_until_its_last_holder_lets_go() {
     let mut turn = Plug::default();
 
     turn.hold();

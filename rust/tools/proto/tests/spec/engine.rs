@@ -1,0 +1,423 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's engine, in what the model checker leaves out: deadlines, failures, and a peer that
+//! breaks the rules.
+
+#[path = "../../../model/src/traffic/parts.rs"]
+mod parts;
+
+use o2ib_proto::{
+    credits::Release,
+    engine::{Arrival, Config, Engine, PostParams, SendRoom, TxOp, INCONSISTENT},
+    health::{Cause, Outcome, Stage, Violation},
+    peer::Role,
+    replies::{slots, PendingReplies, Slot},
+    wire::{Completion, Cookie, Kind, Notice, Version},
+};
+use parts::{header, Packet, Queue, Time::*, Transfer, Tx};
+
+type Conn = Engine<Tx, Packet>;
+
+const DEPTH: u16 = 3;
+const PARAMS: PostParams = PostParams {
+    bundle: true,
+    checksum: None,
+};
+const SMALL: Transfer = Transfer {
+    len: 8192,
+    writes: 1,
+};
+const OURS: Notice = Notice(0b10_0011);
+
+fn engine(role: Role, iwarp: bool) -> Conn {
+    let noops = Queue(vec![Tx::new(TxOp::Noop, Transfer::default()); 2].into());
+    let replies = PendingReplies::new(vec![Slot::default(); slots(DEPTH)], 0);
+    let config = Config {
+        role,
+        header: header(Version::V2),
+        depth: DEPTH,
+        high_water: 2,
+        max_sends: 8,
+        active_sends_first: iwarp,
+        invalidation_overtakes: iwarp,
+    };
+    let mut engine = Engine::new(config.header, DEPTH, noops, replies);
+
+    assert_eq!(engine.last_heard(), None);
+    engine.established(&config, Now);
+    engine
+}
+
+/// An engine whose peer has no extensions.
+fn plain() -> Conn {
+    engine(Role::Passive, false)
+}
+
+/// An engine that has agreed on all extensions with its peer.
+fn extended(iwarp: bool) -> Conn {
+    let mut engine = engine(Role::Passive, iwarp);
+
+    assert!(matches!(
+        receive(&mut engine, notice(OURS)),
+        Ok(Arrival::Notice(_))
+    ));
+    flush(&mut engine);
+    engine
+}
+
+fn packet(kind: Kind) -> Packet {
+    Packet {
+        kind,
+        credits: 0,
+        notice: None,
+        cookie: Cookie::default(),
+        end: Completion {
+            cookie: Cookie::default(),
+            status: 0,
+        },
+        invalidates: false,
+    }
+}
+
+fn notice(flags: Notice) -> Packet {
+    Packet {
+        notice: Some(flags),
+        ..packet(Kind::Noop)
+    }
+}
+
+fn answer(kind: Kind, request: &Tx, status: i32) -> Packet {
+    let cookie = request.packet.unwrap().cookie;
+
+    Packet {
+        end: Completion { cookie, status },
+        ..packet(kind)
+    }
+}
+
+fn receive(engine: &mut Conn, packet: Packet) -> Result<Arrival<Packet>, Violation> {
+    engine.received(packet, Now, |kind, _| assert_eq!(kind, packet.kind))
+}
+
+fn submit(engine: &mut Conn, op: TxOp) {
+    let transfer = match op {
+        TxOp::Immediate => Transfer::default(),
+        _ => SMALL,
+    };
+
+    engine.submit(Tx::new(op, transfer)).unwrap();
+}
+
+fn next(engine: &mut Conn, free: u32) -> Option<Tx> {
+    let room = SendRoom { free, capacity: 8 };
+    let mut tx = engine
+        .next_post(room, PARAMS, |tx| tx.preamble() + 1)
+        .unwrap()?;
+
+    tx.key_is_live = matches!(tx.state.op, TxOp::GetReq | TxOp::PutAck(_));
+    Some(tx)
+}
+
+/// Posts and completes all that it may. Returns those tx as they were posted.
+fn flush(engine: &mut Conn) -> Vec<Tx> {
+    let posted: Vec<_> = std::iter::from_fn(|| next(engine, 8)).collect();
+
+    for tx in &posted {
+        engine
+            .sent(tx.clone(), |_| panic!("no answer has come"))
+            .unwrap();
+    }
+    posted
+}
+
+fn kinds(posted: &[Tx]) -> Vec<&str> {
+    posted.iter().map(|tx| tx.state.op.name()).collect()
+}
+
+fn statuses(done: Queue) -> Vec<Outcome> {
+    done.0.into_iter().map(|tx| tx.state.status).collect()
+}
+
+#[test]
+fn only_the_active_side_offers_its_features() {
+    let posted = flush(&mut engine(Role::Active, false));
+
+    assert_eq!(posted[0].packet.unwrap().notice, Some(OURS));
+    assert_eq!(flush(&mut plain()), []);
+}
+
+#[test]
+fn nothing_is_posted_under_a_plug() {
+    let mut engine = plain();
+
+    engine.plug();
+    submit(&mut engine, TxOp::Immediate);
+    assert_eq!((next(&mut engine, 8), engine.queued()), (None, 1));
+    engine.unplug();
+    assert_eq!(kinds(&flush(&mut engine)), ["IMMEDIATE"]);
+    assert_eq!(statuses(engine.take_done()), [Ok(0)]);
+}
+
+#[test]
+fn a_request_without_a_credit_stalls_until_one_returns() {
+    let mut engine = plain();
+
+    (0..=DEPTH).for_each(|_| submit(&mut engine, TxOp::Immediate));
+    assert_eq!(flush(&mut engine).len(), engine.depth().into());
+    assert!(engine.is_stalled());
+
+    let noop = Packet {
+        credits: 1,
+        ..packet(Kind::Noop)
+    };
+    assert!(matches!(receive(&mut engine, noop), Ok(Arrival::Repost(_))));
+    assert_eq!((flush(&mut engine).len(), engine.is_stalled()), (1, false));
+}
+
+#[test]
+fn small_messages_gather_behind_a_doorbell_and_a_large_one_does_not_wait() {
+    let mut engine = extended(false);
+
+    submit(&mut engine, TxOp::Immediate);
+    let first = next(&mut engine, 8).expect("a lone message never waits");
+    engine.doorbell(Now, PARAMS);
+    submit(&mut engine, TxOp::Immediate);
+    submit(&mut engine, TxOp::GetReq);
+    assert_eq!(next(&mut engine, 8), None);
+
+    let mut with_large = engine.clone();
+    let large = Transfer {
+        len: 1 << 20,
+        ..SMALL
+    };
+    with_large.submit(Tx::new(TxOp::PutReq, large)).unwrap();
+    assert!(with_large.may_post());
+
+    engine.sent(first, |_| ()).unwrap();
+    assert_eq!(
+        next(&mut engine.clone(), 2).unwrap().bundled,
+        [],
+        "its registration has no room"
+    );
+    assert_eq!(kinds(&next(&mut engine, 8).unwrap().bundled), ["GET_REQ"]);
+}
+
+#[test]
+fn a_long_transfer_goes_in_parts_of_at_least_half_the_queue() {
+    let mut engine = plain();
+    let done = TxOp::End(Kind::GetDone, packet(Kind::GetDone).end);
+
+    engine
+        .submit(Tx::new(
+            done,
+            Transfer {
+                writes: 10,
+                ..SMALL
+            },
+        ))
+        .unwrap();
+    assert_eq!(next(&mut engine, 3), None);
+
+    let mut part = next(&mut engine, 4).unwrap();
+    assert_eq!(part.state.packed, None);
+    part.transfer.writes -= 4;
+    engine.sent(part, |_| ()).unwrap();
+    assert!(next(&mut engine, 7).unwrap().state.packed.is_some());
+}
+
+#[test]
+fn a_put_ack_turns_the_request_into_a_put_done() {
+    let mut engine = plain();
+
+    submit(&mut engine, TxOp::PutReq);
+    let request = flush(&mut engine).remove(0);
+    assert_eq!(engine.awaiting(), 1);
+    assert!(matches!(
+        receive(&mut engine, answer(Kind::PutAck, &request, 0)),
+        Ok(Arrival::Repost(_))
+    ));
+    assert_eq!(kinds(&flush(&mut engine)), ["PUT_DONE"]);
+    assert_eq!(engine.credits().reserved(), DEPTH);
+}
+
+#[test]
+fn a_sink_is_done_only_once_its_key_is_dead() {
+    // On iWARP an invalidation that overtakes the completion proves nothing.
+    for (iwarp, invalidates, posts) in [
+        (false, true, &[][..]),
+        (false, false, &["LOCAL_INV"]),
+        (true, true, &["LOCAL_INV"]),
+    ] {
+        let mut engine = extended(iwarp);
+        let mut reposted = false;
+
+        assert!(matches!(
+            receive(&mut engine, packet(Kind::PutReq)),
+            Ok(Arrival::Deliver(..))
+        ));
+        engine.released(Release::Accepted);
+        submit(&mut engine, TxOp::PutAck(Cookie::default()));
+
+        let ack = next(&mut engine, 8).unwrap();
+        let done = Packet {
+            invalidates,
+            ..answer(Kind::PutDone, &ack, 8192)
+        };
+        assert!(matches!(receive(&mut engine, done), Ok(Arrival::Kept)));
+        engine.sent(ack, |_| reposted = true).unwrap();
+        assert_eq!(engine.clone().take_done().0.is_empty(), !posts.is_empty());
+        assert_eq!(kinds(&flush(&mut engine)), posts);
+        assert_eq!(
+            (statuses(engine.take_done()), reposted),
+            (vec![Ok(8192)], true)
+        );
+    }
+}
+
+#[test]
+fn a_wrong_answer_is_a_violation_and_loses_no_message() {
+    let mut engine = plain();
+
+    submit(&mut engine, TxOp::GetReq);
+    let request = flush(&mut engine).remove(0);
+    let stray = receive(&mut engine, packet(Kind::GetDone));
+    assert_eq!(stray.err(), Some(Violation::Cookie(Kind::GetDone)));
+
+    let violation = Violation::Length(Kind::GetDone, 8193);
+    let failure = Cause::Protocol(violation).failure(Stage::Answer);
+    let too_long = receive(&mut engine, answer(Kind::GetDone, &request, 8193));
+    assert_eq!(too_long.err(), Some(violation));
+    assert_eq!(statuses(engine.take_done()), [Err(failure)]);
+
+    assert_eq!(engine.sent(request, |_| ()), Err(INCONSISTENT));
+    assert_eq!(engine.take_done().0.len(), 1);
+}
+
+#[test]
+fn answers_cannot_pile_up() {
+    let mut engine = plain();
+    let nak = Tx::new(TxOp::End(Kind::PutNak, packet(Kind::PutNak).end), SMALL);
+
+    (0..2 * DEPTH).for_each(|_| engine.submit(nak.clone()).unwrap());
+    assert_eq!(
+        engine.submit(nak),
+        Err(Cause::Protocol(Violation::Overdraft))
+    );
+    assert_eq!(
+        engine.close(Cause::Shutdown).0.len(),
+        2 * usize::from(DEPTH) + 1
+    );
+}
+
+#[test]
+fn a_tx_that_cannot_be_packed_comes_back() {
+    let mut engine = plain();
+    let room = SendRoom {
+        free: 8,
+        capacity: 8,
+    };
+
+    submit(&mut engine, TxOp::Idle);
+    assert_eq!(engine.next_post(room, PARAMS, |_| 1), Err(INCONSISTENT));
+    assert_eq!(
+        statuses(engine.take_done()),
+        [Err(INCONSISTENT.failure(Stage::Queued))]
+    );
+}
+
+#[test]
+fn a_close_tells_how_far_each_message_came() {
+    let (mut engine, cause) = (plain(), Cause::PeerClosed);
+
+    submit(&mut engine, TxOp::GetReq);
+    submit(&mut engine, TxOp::PutReq);
+    let put = flush(&mut engine).remove(1);
+    assert!(receive(&mut engine, answer(Kind::PutAck, &put, 0)).is_ok());
+    submit(&mut engine, TxOp::Immediate);
+    submit(&mut engine, TxOp::Invalidate);
+    engine.failed(Tx::new(TxOp::Noop, SMALL), cause, Stage::Flushed);
+
+    let [awaiting, unsent, sent] =
+        [Stage::Answer, Stage::Queued, Stage::Sending].map(|stage| Err(cause.failure(stage)));
+    assert_eq!(
+        statuses(engine.close(cause)),
+        [awaiting, Ok(0), sent, unsent]
+    );
+}
+
+#[test]
+fn a_timeout_names_where_the_message_waited() {
+    let mut engine = plain();
+    let late = |engine: &Conn, posted| engine.check_deadlines(Later, 50, posted);
+
+    assert_eq!(late(&engine, None), Ok(None));
+    assert_eq!(
+        late(&engine, Some(Now)),
+        Err(Cause::Timeout(Stage::Sending, 50))
+    );
+    submit(&mut engine, TxOp::GetReq);
+    assert_eq!(engine.check_deadlines(Now, 50, None), Ok(Some(Later)));
+    assert_eq!(late(&engine, None), Err(Cause::Timeout(Stage::Queued, 50)));
+    flush(&mut engine);
+    assert_eq!(late(&engine, None), Err(Cause::Timeout(Stage::Answer, 50)));
+}
+
+#[test]
+fn a_keepalive_is_sent_when_it_is_due() {
+    let mut engine = plain();
+
+    assert_eq!(engine.run_timers(Later, None), None);
+    assert_eq!(engine.run_timers(Now, Some(1000)), Some(Later));
+    assert_eq!(flush(&mut engine), []);
+    engine.run_timers(Later, Some(1000));
+    assert_eq!(kinds(&flush(&mut engine)), ["NOOP"]);
+}
+
+#[test]
+fn on_iwarp_the_active_side_sends_first() {
+    let (mut active, mut passive) = (engine(Role::Active, true), engine(Role::Passive, true));
+
+    submit(&mut passive, TxOp::Immediate);
+    assert_eq!(
+        (flush(&mut passive), passive.run_timers(Now, None)),
+        (vec![], Some(Later))
+    );
+    passive.run_timers(Later, None);
+    assert_eq!(kinds(&flush(&mut passive)), ["IMMEDIATE"]);
+
+    flush(&mut active);
+    active.run_timers(Later, None);
+    assert_eq!(kinds(&flush(&mut active)), ["NOOP"], "it has heard nothing");
+}
+
+#[test]
+fn a_connection_to_c_is_renewed_only_after_silence() {
+    let mut engine = plain();
+
+    assert_eq!(engine.should_unlink(Now, 50, true, true), Ok(false));
+    assert_eq!(engine.should_unlink(Later, 50, true, false), Ok(false));
+    assert_eq!(engine.should_unlink(Later, 50, false, true), Ok(false));
+    assert_eq!(engine.should_unlink(Later, 50, true, true), Ok(true));
+    assert_eq!(
+        [false, true].map(|idle| engine.drain(Later, idle)),
+        [false, true]
+    );
+}
+
+#[test]
+fn draining_has_a_deadline() {
+    let mut engine = extended(false);
+
+    assert_eq!(engine.should_unlink(Now, 50, true, true), Ok(true));
+    assert!(!engine.drain(Now, true));
+    assert!(flush(&mut engine)[0]
+        .packet
+        .unwrap()
+        .notice
+        .unwrap()
+        .contains(Notice::DRAINED));
+    assert_eq!(
+        engine.should_unlink(Later, 50, true, true),
+        Err(Cause::Undrained(50))
+    );
+}
