@@ -10,23 +10,43 @@ use std::{
 
 pub const DIRECTORY: &str = "/sys/module/ko2iblnd/parameters";
 
-/// They are listed here because `doctor` needs them when the module is not loaded.
-const SIGNED: &str = "service cksum timeout nscheds ntx credits peer_credits peer_credits_hiw \
-    peer_buffer_credits peer_timeout retry_count rnr_retry_count keepalive ib_mtu \
-    concurrent_sends use_fastreg_gaps map_on_demand fmr_pool_size fmr_flush_trigger fmr_cache \
-    dev_failover require_privileged_port use_privileged_port tos use_srq bundle";
-const UNSIGNED: &str = "conns_per_peer wrq_sge net_number queue_depth max_conns \
-    max_conns_per_peer max_handshakes max_pool_mb pool_idle";
-const TEXT: &str = "ipif_name";
+/// The module's own declarations, since `doctor` needs them when the module is not loaded.
+const DECLARATIONS: &str = include_str!("../../../bindings/params_list.h");
+
+struct Declaration {
+    name: &'static str,
+    /// As `module_param()` names it.
+    kind: &'static str,
+    default: &'static str,
+}
+
+fn declarations() -> impl Iterator<Item = Declaration> {
+    DECLARATIONS.lines().filter_map(|line| {
+        let mut fields = line.strip_prefix("PARAM(")?.split(", ");
+
+        Some(Declaration {
+            name: fields.next()?,
+            kind: fields.next()?,
+            default: fields.next()?,
+        })
+    })
+}
+
+fn declaration(name: &str) -> Option<Declaration> {
+    declarations().find(|declared| declared.name == name)
+}
 
 fn names() -> impl Iterator<Item = &'static str> {
-    [SIGNED, UNSIGNED, TEXT]
-        .into_iter()
-        .flat_map(str::split_whitespace)
+    declarations().map(|declared| declared.name)
+}
+
+/// The number that a parameter has unless it is given, if that is the same in every build.
+pub fn default(name: &str) -> Option<i64> {
+    parse_number(declaration(name)?.default)
 }
 
 pub fn is_known(name: &str) -> bool {
-    names().any(|known| known == name)
+    declaration(name).is_some()
 }
 
 /// The known name that `name` may be a slip for.
@@ -45,15 +65,13 @@ pub fn nearest(name: &str) -> Option<&'static str> {
 
 /// The numbers that the module loads with, or `None` if the parameter is no number.
 pub fn range(name: &str) -> Option<RangeInclusive<i64>> {
-    let is_in = |list: &str| list.split_whitespace().any(|known| known == name);
-
-    match name {
-        "service" => Some(1..=u16::MAX.into()),
-        "net_number" => Some(0..=u16::MAX.into()),
-        "credits" => Some(1..=i32::MAX.into()),
-        "tos" => Some(-1..=u8::MAX.into()),
-        _ if is_in(SIGNED) => Some(i32::MIN.into()..=i32::MAX.into()),
-        _ if is_in(UNSIGNED) => Some(0..=u32::MAX.into()),
+    match (name, declaration(name)?.kind) {
+        ("service", _) => Some(1..=u16::MAX.into()),
+        ("net_number", _) => Some(0..=u16::MAX.into()),
+        ("credits", _) => Some(1..=i32::MAX.into()),
+        (_, "tos") => Some(-1..=u8::MAX.into()),
+        (_, "int") => Some(i32::MIN.into()..=i32::MAX.into()),
+        (_, "uint") => Some(0..=u32::MAX.into()),
         _ => None,
     }
 }
@@ -104,22 +122,16 @@ pub fn current(name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::collections::BTreeSet;
 
     #[test]
-    fn the_lists_are_the_modules() {
-        let source = include_str!("../../../bindings/params.c");
-        let declared: BTreeSet<_> = source
-            .lines()
-            .filter_map(|line| line.strip_prefix("PARAM(")?.split_once(", "))
-            .filter(|(name, _)| !name.starts_with("fail_") && !name.starts_with("test_"))
-            .map(|(name, rest)| (name, rest.starts_with("uint"), rest.starts_with("charp")))
-            .collect();
-        let is_unsigned = |name| UNSIGNED.split_whitespace().any(|known| known == name);
-        let listed = names().map(|name| (name, is_unsigned(name), range(name).is_none()));
-        let differing = &listed.collect::<BTreeSet<_>>() ^ &declared;
+    fn the_declarations_are_understood() {
+        let numbers = names().filter(|name| range(name).is_some());
 
-        assert!(differing.is_empty(), "params.c disagrees on {differing:?}");
+        assert_eq!(numbers.count() + 1, names().count(), "only one is a text");
+        assert_eq!((is_known("ipif_name"), range("ipif_name")), (true, None));
+        assert_eq!(range("wrq_sge"), Some(0..=u32::MAX.into()));
+        assert_eq!((default("ntx"), default("tos")), (Some(512), Some(-1)));
+        assert!(!is_known("fail_count"));
     }
 
     #[test]

@@ -74,19 +74,20 @@ fn check_setting(config: &Config, setting: &Setting, loaded: Option<String>, fou
 
 fn check_clamps(config: &Config, found: &mut Findings) {
     let given = |name| value_of(config.get(name)?).ok()?.parse::<i64>().ok();
-    let number = |name| given(name).and_then(|value| i32::try_from(value).ok());
-    let unsigned = |name| given(name).and_then(|value| u32::try_from(value).ok());
+    let value = |name| given(name).or(params::default(name)).unwrap_or(0);
+    // What is given is within the range of its type.
+    let number = |name| i32::try_from(value(name)).unwrap_or(0);
     let sizes = Sizes {
-        conns_per_peer: unsigned("conns_per_peer").unwrap_or(1),
-        ntx: number("ntx").unwrap_or(512),
-        fmr_pool_size: number("fmr_pool_size").unwrap_or(512),
+        conns_per_peer: u32::try_from(value("conns_per_peer")).unwrap_or(0),
+        ntx: number("ntx"),
+        fmr_pool_size: number("fmr_pool_size"),
     }
     .clamped();
     let used = Credits {
-        credits: number("credits").unwrap_or(256),
-        peer_credits: number("peer_credits").unwrap_or(8),
-        peer_credits_hiw: number("peer_credits_hiw").unwrap_or(0),
-        concurrent_sends: number("concurrent_sends").unwrap_or(0),
+        credits: number("credits"),
+        peer_credits: number("peer_credits"),
+        peer_credits_hiw: number("peer_credits_hiw"),
+        concurrent_sends: number("concurrent_sends"),
     }
     .clamped();
     let depth = given("queue_depth")
