@@ -50,7 +50,7 @@ renew()
 # A site is named by its file and some of its line. Whether a run comes to these, or how often,
 # depends on its timing.
 readonly DEPEND_ON_TIMING=(
-	"lnd/pool.rs try_box(Deferred"
+	"lnd/pool.rs try_box(waiter)"
 	"cq/buffers.rs fault::check"
 	"peer/mod.rs try_box(pending)"
 )

@@ -1,21 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interface's share of a device: for each CPU partition, two pools and some shared CQs.
+//! An interface's share of a device: for each CPU partition (CPT), two pools and some shared CQs.
 
 use super::{
-    cq::{CqReservation, SharedCq},
-    driver::Workqueues,
-    hca::Hca,
-    pool::{Entry, Pool},
+    cq::{CqReservation, QpOwner, SharedCq},
+    hca::{AllocContext, Hca},
+    ni::Context,
+    pool::{Entry, Pool, Resume},
     tx::{MrEntry, Tx},
-    walk, Interface, Upper,
+    walk,
+    workqueues::Workqueues,
 };
-use crate::os::{
-    cpu, log, mem, params,
-    time::Time,
-    wait::{UseCount, UseGuard},
+use crate::{
+    os::{
+        cpu, log, mem, params,
+        time::Time,
+        wait::{UseCount, UseGuard},
+    },
+    proto::{
+        placement::{self, Placement},
+        tunables::Sizes,
+    },
+    rdma::Memory,
 };
-use crate::proto::{nid::Nid, tunables::Sizes};
 use kernel::{
     alloc::NumaNode,
     new_mutex,
@@ -31,20 +38,23 @@ const MIN_POOL: u32 = 8;
 /// The pools of one kind start with no more than the machine's memory divided by this.
 const MEMORY_SHARE: u64 = 16;
 
+/// A connection, as its partition sees it.
+pub(crate) trait CptUser: QpOwner {
+    /// What its descriptors carry.
+    type Message: Memory + Send + 'static;
+    /// What waits for them.
+    type Waiter: Resume<Tx<Self::Message>> + Resume<MrEntry<Self::Message>>;
+}
+
 /// The first size of each pool of `E`, if the parameter `name` asks for `total` entries in all and
 /// the device can spare `most`. Asking for more than there is must not keep an interface down.
-fn first_size<U: Upper, E: Entry<U>>(
-    interface: &Interface<U>,
-    name: &str,
-    total: i32,
-    most: u32,
-) -> u32 {
-    let pools = (interface.cpt_cpus.len() as u32).max(1);
+fn first_size<E: Entry>(context: &Context, name: &str, total: i32, most: u32) -> u32 {
+    let pools = (context.cpt_cpus.len() as u32).max(1);
     let wanted = (u32::try_from(total).unwrap_or(0) / pools).max(MIN_POOL);
     let (size, bound) = [
-        (Pool::<U, E>::limit(), "max_pool_mb"),
+        (E::limit(), "max_pool_mb"),
         (
-            Pool::<U, E>::entries_in(mem::total() / MEMORY_SHARE) / pools,
+            E::how_many_fit(mem::total() / MEMORY_SHARE) / pools,
             "the machine's memory",
         ),
         (most / pools, "the device"),
@@ -62,58 +72,46 @@ fn first_size<U: Upper, E: Entry<U>>(
     size.min(wanted).max(1)
 }
 
-/// Where a partition's objects are made. Unlike the [`Cpt`], it holds the device.
-#[derive(Clone)]
-pub(super) struct AllocContext {
-    pub(super) hca: Arc<Hca>,
-    pub(super) node: NumaNode,
-}
-
-struct SharedCqs<U: Upper> {
+struct SharedCqs<C: CptUser> {
     alloc: Option<AllocContext>,
-    list: KVec<Arc<SharedCq<U>>>,
+    list: KVec<Arc<SharedCq<C>>>,
     /// How many have been made, which picks the CPU of the next.
     made: usize,
     next_trim: Time,
 }
 
-impl<U: Upper> Unpin for SharedCqs<U> {}
+impl<C: CptUser> Unpin for SharedCqs<C> {}
 
 /// What the connections of some peers share.
 #[pin_data]
-pub(super) struct Cpt<U: Upper> {
-    pub(super) txs: Arc<Pool<U, Tx<U>>>,
-    pub(super) mrs: Arc<Pool<U, MrEntry<U>>>,
+pub(super) struct Cpt<C: CptUser> {
+    pub(super) txs: Arc<Pool<Tx<C::Message>, C::Waiter>>,
+    pub(super) mrs: Arc<Pool<MrEntry<C::Message>, C::Waiter>>,
     workqueues: Workqueues,
     /// The CPUs that poll.
     cpus: KVec<u32>,
     #[pin]
-    cqs: Mutex<SharedCqs<U>>,
+    cqs: Mutex<SharedCqs<C>>,
 }
 
-impl<U: Upper> Cpt<U> {
+impl<C: CptUser> Cpt<C> {
     fn new(
-        interface: &Interface<U>,
+        context: &Context,
         hca: &Arc<Hca>,
         all_cpus: &[u32],
         (txs, mrs): (u32, u32),
     ) -> Result<Arc<Self>> {
-        let workqueues = &interface.dev.workqueues;
+        let workqueues = &context.workqueues;
         let alloc = AllocContext {
             hca: hca.clone(),
             node: all_cpus
                 .first()
                 .map_or(NumaNode::NO_NODE, |&cpu| cpu::node_of(cpu)),
         };
-        let pollers = match usize::try_from(params::nscheds()) {
-            Ok(given @ 1..) => given,
-            _ => (all_cpus.len() / 2).clamp(2, 4),
-        };
-
+        let pollers = placement::polling_cpus(all_cpus, params::nscheds());
         let mut cpus = KVec::new();
-        mem::allocate(|| {
-            cpus.extend_from_slice(all_cpus.get(..pollers).unwrap_or(all_cpus), GFP_KERNEL)
-        })?;
+
+        mem::allocate(|| cpus.extend_from_slice(pollers, GFP_KERNEL))?;
         let txs = Pool::new(workqueues, &alloc, txs)?;
         let mrs = Pool::new(workqueues, &alloc, mrs)?;
 
@@ -126,37 +124,36 @@ impl<U: Upper> Cpt<U> {
         }))
     }
 
-    /// Finds a shared CQ with room for `entries` more completions. Connections are spread over one
-    /// shared CQ for each polling CPU, and more are made only when those are full.
-    pub(super) fn reserve(&self, entries: u32) -> Result<CqReservation<U>> {
-        let mut cqs = self.cqs.lock();
-        let emptiest = cqs.list.iter().max_by_key(|cq| cq.room());
-        let spread = cqs.list.len() >= self.cpus.len();
+    /// Where its objects are made, unless it has closed.
+    pub(super) fn alloc_context(&self) -> Result<AllocContext> {
+        self.cqs.lock().alloc.clone().ok_or(ENODEV)
+    }
 
-        if let Some(reservation) = emptiest
-            .filter(|cq| spread || cq.summary().taken == 0)
-            .and_then(|cq| cq.reserve(entries))
-        {
-            return Ok(reservation);
-        }
+    /// Finds or makes a shared CQ with room for `entries` more completions.
+    pub(super) fn reserve(&self, entries: u32) -> Result<CqReservation<C>> {
+        let mut cqs = self.cqs.lock();
+        let loads = cqs.list.iter().map(|cq| cq.load());
+        // Reservations are made only under this lock, so the room that is seen here stays.
+        let (cpu, is_overflow) = match placement::place(&self.cpus, loads, cqs.made, entries) {
+            Placement::New { cpu, is_overflow } => (cpu, is_overflow),
+            Placement::Existing(index) => {
+                let cq = cqs.list.get(index).ok_or(EINVAL)?;
+
+                return cq.reserve(entries).ok_or(ENOSPC);
+            }
+        };
 
         mem::allocate(|| cqs.list.reserve(1, GFP_KERNEL))?;
-        let cpu = self
-            .cpus
-            .iter()
-            .cycle()
-            .nth(cqs.made % self.cpus.len().max(1))
-            .copied();
         let alloc = cqs.alloc.as_ref().ok_or(ENODEV)?;
-        let cq = SharedCq::start(&self.workqueues, alloc, cpu, spread)?;
+        let cq = SharedCq::start(&self.workqueues, alloc, cpu, is_overflow)?;
 
         cqs.made += 1;
-        // There is room: it was just reserved.
-        let _ = cqs.list.push_within_capacity(cq.clone());
+        let listed = cqs.list.push_within_capacity(cq.clone());
+        log::warn_on(listed.is_err(), "the room for a CQ was not reserved");
         cq.reserve(entries).ok_or(ENOSPC)
     }
 
-    pub(super) fn cqs(&self) -> impl Iterator<Item = Arc<SharedCq<U>>> + '_ {
+    pub(super) fn cqs(&self) -> impl Iterator<Item = Arc<SharedCq<C>>> + '_ {
         walk::by_key(|from| {
             let cqs = self.cqs.lock();
             let cq = cqs.list.iter().find(|cq| cq.serial >= from)?;
@@ -175,7 +172,9 @@ impl<U: Upper> Cpt<U> {
     fn tick(&self, now: Time) {
         self.txs.expire(now);
         self.mrs.expire(now);
-        self.cqs().for_each(|cq| cq.tick());
+        for cq in self.cqs() {
+            cq.tick();
+        }
 
         let mut cqs = self.cqs.lock();
         let idle_ms = u64::from(params::pool_idle().max(1)) * 1000;
@@ -195,7 +194,9 @@ impl<U: Upper> Cpt<U> {
         let mut cqs = self.cqs.lock();
 
         cqs.alloc = None;
-        cqs.list.drain_all().for_each(|cq| cq.stop());
+        for cq in cqs.list.drain_all() {
+            cq.stop();
+        }
         drop(cqs);
         self.txs.close();
         self.mrs.close();
@@ -203,29 +204,45 @@ impl<U: Upper> Cpt<U> {
     }
 }
 
-/// An interface on an adapter.
-pub(super) struct HcaResources<U: Upper> {
+/// Whether an interface has a device.
+pub(crate) enum HcaState<C: CptUser> {
+    Attached(Arc<HcaResources<C>>),
+    /// It is about to get another. Sends wait.
+    Changing,
+    /// It has none. Sends fail.
+    Absent,
+}
+
+impl<C: CptUser> Unpin for HcaState<C> {}
+
+/// What an interface has on a device.
+pub(crate) struct HcaResources<C: CptUser> {
     pub(super) hca: Arc<Hca>,
-    pub(super) cpts: KVec<Arc<Cpt<U>>>,
+    pub(super) cpts: KVec<Arc<Cpt<C>>>,
     /// Counts the connections that have not released everything.
     conns: Arc<UseCount>,
     shut: Atomic<bool>,
 }
 
-impl<U: Upper> HcaResources<U> {
-    pub(super) fn new(interface: &Interface<U>, hca: &Arc<Hca>) -> Result<Arc<Self>> {
-        let mut cpts = mem::allocate(|| KVec::with_capacity(interface.cpt_cpus.len(), GFP_KERNEL))?;
+impl<C: CptUser> HcaResources<C> {
+    pub(super) fn new(context: &Context, hca: &Arc<Hca>) -> Result<Arc<Self>> {
+        let mut cpts = mem::allocate(|| KVec::with_capacity(context.cpt_cpus.len(), GFP_KERNEL))?;
 
         let Sizes {
             ntx, fmr_pool_size, ..
-        } = interface.settings().sizes;
+        } = context.settings().sizes;
         let sizes = (
-            first_size::<U, Tx<U>>(interface, "ntx", ntx, u32::MAX),
-            first_size::<U, MrEntry<U>>(interface, "fmr_pool_size", fmr_pool_size, hca.can.mrs / 4),
+            first_size::<Tx<C::Message>>(context, "ntx", ntx, u32::MAX),
+            first_size::<MrEntry<C::Message>>(
+                context,
+                "fmr_pool_size",
+                fmr_pool_size,
+                hca.can.mrs / 4,
+            ),
         );
 
-        for cpus in &interface.cpt_cpus {
-            cpts.push_within_capacity(Cpt::new(interface, hca, cpus, sizes)?)?;
+        for cpus in &context.cpt_cpus {
+            cpts.push_within_capacity(Cpt::new(context, hca, cpus, sizes)?)?;
         }
         mem::arc(Self {
             hca: hca.clone(),
@@ -235,9 +252,9 @@ impl<U: Upper> HcaResources<U> {
         })
     }
 
-    /// The partition for a connection to `peer`, and the token that the connection counts by.
-    pub(super) fn enter(&self, upper: &U, peer: Nid) -> Result<(Arc<Cpt<U>>, UseGuard)> {
-        let chosen = self.cpts.get(upper.cpt_of(peer));
+    /// The partition at `index`, and the guard that a connection in it holds.
+    pub(super) fn enter(&self, index: usize) -> Result<(Arc<Cpt<C>>, UseGuard)> {
+        let chosen = self.cpts.get(index);
 
         Ok((
             chosen.or(self.cpts.first()).ok_or(EINVAL)?.clone(),
@@ -246,7 +263,9 @@ impl<U: Upper> HcaResources<U> {
     }
 
     pub(super) fn tick(&self, now: Time) {
-        self.cpts.iter().for_each(|cpt| cpt.tick(now));
+        for cpt in &self.cpts {
+            cpt.tick(now);
+        }
     }
 
     /// Admits no more connections.
@@ -261,6 +280,8 @@ impl<U: Upper> HcaResources<U> {
     /// Waits for its connections, which must have been told to close, and frees the rest.
     pub(super) fn close(&self) {
         self.conns.wait();
-        self.cpts.iter().for_each(|cpt| cpt.close());
+        for cpt in &self.cpts {
+            cpt.close();
+        }
     }
 }

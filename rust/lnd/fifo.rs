@@ -4,7 +4,7 @@
 //!
 //! Unlike the items of a `kernel::list::List`, these have one owner and so can be changed freely.
 
-use crate::os::mem;
+use crate::{os::mem, proto::engine::Queue};
 use core::{
     iter,
     ops::{Deref, DerefMut},
@@ -18,7 +18,7 @@ pub(crate) struct Node<T> {
 }
 
 /// What a [`Fifo`] holds.
-pub(super) type Boxed<T> = KBox<Node<T>>;
+pub(crate) type Boxed<T> = KBox<Node<T>>;
 
 impl<T> Node<T> {
     /// Boxes `value`, or gives it back.
@@ -56,7 +56,7 @@ impl<T> DerefMut for Node<T> {
 }
 
 /// A first-in, first-out queue made of two stacks. As an iterator it yields its front.
-pub(super) struct Fifo<T> {
+pub(crate) struct Fifo<T> {
     /// The oldest items, oldest on top.
     front: Option<Boxed<T>>,
     /// The newest items, newest on top.
@@ -122,16 +122,15 @@ impl<T> Fifo<T> {
 
     /// Its items, in no particular order.
     pub(super) fn items(&self) -> impl Iterator<Item = &T> {
-        [&self.front, &self.back]
-            .into_iter()
-            .flat_map(|top| iter::successors(top.as_ref(), |node| node.next.as_ref()))
-            .map(|node| &node.value)
+        Queue::items(self).map(|node| &node.value)
     }
 
     /// Its items, oldest first.
     pub(super) fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
         // They all go to the back, and from there to the front.
-        self.take_all().for_each(|node| self.push(node));
+        for node in self.take_all() {
+            self.push(node);
+        }
         self.front();
 
         let mut rest = self.front.as_mut();
@@ -153,12 +152,44 @@ impl<T> Fifo<T> {
         let mut taken = Self::default();
 
         for node in self.take_all() {
-            match chosen(&node) {
-                true => taken.push(node),
-                false => self.push(node),
+            if chosen(&node) {
+                taken.push(node)
+            } else {
+                self.push(node)
             }
         }
         taken
+    }
+}
+
+impl<T> Queue<Boxed<T>> for Fifo<T> {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn push(&mut self, node: Boxed<T>) {
+        Fifo::push(self, node);
+    }
+
+    fn push_front(&mut self, node: Boxed<T>) {
+        Fifo::push_front(self, node);
+    }
+
+    fn pop_if(&mut self, wanted: impl FnOnce(&Boxed<T>) -> bool) -> Option<Boxed<T>> {
+        self.front()?;
+        if !wanted(self.front.as_ref()?) {
+            return None;
+        }
+        Fifo::pop(self)
+    }
+
+    fn items<'a>(&'a self) -> impl Iterator<Item = &'a Boxed<T>>
+    where
+        T: 'a,
+    {
+        [&self.front, &self.back]
+            .into_iter()
+            .flat_map(|top| iter::successors(top.as_ref(), |node| node.next.as_ref()))
     }
 }
 

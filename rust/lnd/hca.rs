@@ -2,6 +2,7 @@
 
 //! An RDMA device's port, and the sizes that the driver uses on it.
 
+use super::quirks::Quirks;
 use crate::{
     os::{mem, params},
     proto::{
@@ -12,6 +13,7 @@ use crate::{
     rdma::{Capabilities, Device, Pd},
 };
 use kernel::{
+    alloc::NumaNode,
     page::PAGE_SIZE,
     prelude::*,
     sync::{
@@ -20,19 +22,23 @@ use kernel::{
     },
 };
 
-/// Receives beyond the protocol's. iWARP ends a connection whose message finds no buffer, and its
-/// sends complete before they arrive, so more NOOPs than two can be on their way.
-const IWARP_SPARE_RECEIVES: u32 = 4;
 /// The most gather entries that a request is given, as every slot of a send queue pays for them.
 const MAX_SGES: u32 = 32;
 /// The inline sizes to try. No device tells its limit. The first holds LNet's usual small message.
 const INLINE_SIZES: [u32; 3] = [320, 80, 0];
 
-/// The device that a port's address is on.
-pub(super) struct Hca {
+/// Where the objects of a CPU partition are made. Unlike the partition, it holds the device.
+#[derive(Clone)]
+pub(crate) struct AllocContext {
+    pub(super) hca: Arc<Hca>,
+    pub(super) node: NumaNode,
+}
+
+/// The port of an RDMA device that an IP address is on, with our protection domain there.
+pub(crate) struct Hca {
     pub(super) pd: Arc<Pd>,
     pub(super) port: u32,
-    pub(super) is_iwarp: bool,
+    pub(super) quirks: Quirks,
     pub(super) can: Capabilities,
     /// The largest inline size that the device has not refused.
     inline: Atomic<u32>,
@@ -41,12 +47,13 @@ pub(super) struct Hca {
 impl Hca {
     /// Fails with `ENOTSUPP` if the device's queues or MRs are too small to work with.
     pub(super) fn new(device: &Device, port: u32) -> Result<Arc<Self>> {
+        let quirks = Quirks::of(device, port);
         let hca = Self {
             pd: Pd::new(device)?,
             port,
-            is_iwarp: device.is_iwarp(port),
+            quirks,
             can: device.capabilities(),
-            inline: Atomic::new(if device.garbles_inline() { 0 } else { u32::MAX }),
+            inline: Atomic::new(if quirks.garbles_inline { 0 } else { u32::MAX }),
         };
         let registers = hca.can.mr_pages.min(MAX_FRAGS.into()) as usize * PAGE_SIZE >= MAX_PAYLOAD;
 
@@ -60,41 +67,33 @@ impl Hca {
         self.pd.device()
     }
 
-    /// Whether connections share receive queues. That relies on RNR retries, which iWARP lacks.
+    /// Whether connections share receive queues.
     pub(super) fn shares_receives(&self) -> bool {
-        !self.is_iwarp && self.can.srq_depth > 0 && params::use_srq() != 0
-    }
-
-    /// Whether its completions come from an unbound work item, as soft-RoCE's do, and not from an
-    /// interrupt. An unbound poller can then follow in the same thread, with no task switch.
-    pub(super) fn completes_in_workers(&self) -> bool {
-        !self.is_iwarp && self.device().dma_device().is_null()
-    }
-
-    fn spare_receives(&self) -> u32 {
-        u32::from(self.is_iwarp) * IWARP_SPARE_RECEIVES
+        self.quirks.has_rnr_retry && self.can.srq_depth > 0 && params::use_srq() != 0
     }
 
     /// The largest depth whose receives fit a queue of the device.
     fn own_queue_depth(&self) -> u16 {
-        let fixed = credits::receive_buffers(Version::V2, 0) + self.spare_receives();
+        let fixed = credits::receive_buffers(Version::V2, 0) + self.quirks.spare_receives;
 
         (self.can.queue_depth.saturating_sub(fixed) / 2).min(MAX_DEPTH.into()) as u16
     }
 
     /// The largest depth of a connection.
     pub(super) fn max_depth(&self) -> u16 {
-        match self.shares_receives() {
-            true => MAX_DEPTH,
-            false => self.own_queue_depth(),
+        if self.shares_receives() {
+            MAX_DEPTH
+        } else {
+            self.own_queue_depth()
         }
     }
 
     /// How many receives a connection keeps on a queue of its own.
     pub(super) fn own_receives(&self, config: &ConnConfig) -> u32 {
-        match self.shares_receives() {
-            true => 0,
-            false => credits::receive_buffers(config.version, config.depth) + self.spare_receives(),
+        if self.shares_receives() {
+            0
+        } else {
+            credits::receive_buffers(config.version, config.depth) + self.quirks.spare_receives
         }
     }
 

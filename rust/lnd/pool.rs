@@ -3,15 +3,12 @@
 //! Pools that grow without anybody spinning.
 //!
 //! One work item grows a pool, outside its lock. Meanwhile a thread that may wait sleeps; any other
-//! leaves its pending send in a backlog, which a second work item runs as entries come back.
+//! leaves its message in a backlog, which a second work item runs as entries come back.
 
 use super::{
-    conn::ConnRef,
-    cpt::AllocContext,
-    driver::Workqueues,
     fifo::{Boxed, Fifo, Node},
-    pending::PendingSend,
-    Upper,
+    hca::AllocContext,
+    workqueues::Workqueues,
 };
 use crate::{
     os::{
@@ -40,7 +37,7 @@ const GROW: u64 = 0;
 const DRAIN: u64 = 1;
 
 /// What a pool holds.
-pub(super) trait Entry<U: Upper>: Send + Sized + 'static {
+pub(crate) trait Entry: Send + Sized + 'static {
     /// The pool's name in debugfs.
     const NAME: &'static str;
     /// About how much memory one takes.
@@ -49,8 +46,34 @@ pub(super) trait Entry<U: Upper>: Send + Sized + 'static {
     /// Makes one. May sleep.
     fn make(alloc: &AllocContext) -> Result<Self>;
 
-    /// Goes on with a pending send that was waiting for `entry`.
-    fn resume(entry: Boxed<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>);
+    /// How many fit in `bytes`.
+    fn how_many_fit(bytes: u64) -> u32 {
+        let count = bytes.checked_div(Self::BYTES.into()).unwrap_or(0);
+
+        u32::try_from(count).unwrap_or(u32::MAX)
+    }
+
+    /// How many a pool may grow to.
+    fn limit() -> u32 {
+        Self::how_many_fit(u64::from(params::max_pool_mb()) << 20)
+    }
+}
+
+/// What waits in a pool's backlog.
+pub(crate) trait Waiter: Send + Sized + 'static {
+    fn class(&self) -> Class;
+
+    /// Whether there is no point in waiting any longer. Called under the pool's spinlock.
+    fn is_hopeless(&self, now: Time) -> bool;
+
+    /// It gets no entry. May sleep.
+    fn give_up(self);
+}
+
+/// A waiter for an `E`.
+pub(crate) trait Resume<E>: Waiter {
+    /// Goes on with `entry`. May sleep.
+    fn resume(self, entry: Boxed<E>);
 }
 
 /// What has happened to a pool.
@@ -73,34 +96,29 @@ pub(super) struct Counters {
 
 /// A pool at one moment.
 pub(super) struct Summary {
-    pub(super) pool_state: PoolState,
+    pub(super) counts: PoolState,
     pub(super) sleepers: u32,
     pub(super) backlog: usize,
     pub(super) counters: Counters,
 }
 
-struct Deferred<U: Upper> {
-    pending: PendingSend<U>,
-    conn_ref: ConnRef<U>,
-}
-
-struct State<U: Upper, E> {
+struct State<E, W> {
     /// `None` once the pool is closed.
     alloc: Option<AllocContext>,
-    pool_state: PoolState,
+    counts: PoolState,
     /// As many as the pool state has free, the last to come back first.
     free: Fifo<E>,
-    answers: Fifo<Deferred<U>>,
-    requests: Fifo<Deferred<U>>,
+    answers: Fifo<W>,
+    requests: Fifo<W>,
     sleepers: u32,
     cooling: bool,
     counters: Counters,
 }
 
-impl<U: Upper, E> Unpin for State<U, E> {}
+impl<E, W> Unpin for State<E, W> {}
 
-impl<U: Upper, E> State<U, E> {
-    fn backlog(&mut self, class: Class) -> &mut Fifo<Deferred<U>> {
+impl<E, W> State<E, W> {
+    fn backlog(&mut self, class: Class) -> &mut Fifo<W> {
         match class {
             Class::Answer => &mut self.answers,
             Class::Request => &mut self.requests,
@@ -113,10 +131,10 @@ impl<U: Upper, E> State<U, E> {
 }
 
 #[pin_data]
-pub(super) struct Pool<U: Upper, E: Entry<U>> {
+pub(super) struct Pool<E: Entry, W: Resume<E>> {
     workqueues: Workqueues,
     #[pin]
-    state: SpinLock<State<U, E>>,
+    state: SpinLock<State<E, W>>,
     /// Only requests sleep here, so any of them can use the entry that it is woken for.
     #[pin]
     sleepers: WaitQueue,
@@ -127,36 +145,26 @@ pub(super) struct Pool<U: Upper, E: Entry<U>> {
 }
 
 impl_has_delayed_work! {
-    impl{U: Upper, E: Entry<U>} HasDelayedWork<Self, GROW> for Pool<U, E> { self.grow }
+    impl{E: Entry, W: Resume<E>} HasDelayedWork<Self, GROW> for Pool<E, W> { self.grow }
 }
 
 impl_has_work! {
-    impl{U: Upper, E: Entry<U>} HasWork<Self, DRAIN> for Pool<U, E> { self.drain }
+    impl{E: Entry, W: Resume<E>} HasWork<Self, DRAIN> for Pool<E, W> { self.drain }
 }
 
-impl<U: Upper, E: Entry<U>> Pool<U, E> {
-    /// How many entries fit in `bytes`.
-    pub(super) fn entries_in(bytes: u64) -> u32 {
-        u32::try_from(bytes / u64::from(E::BYTES)).unwrap_or(u32::MAX)
-    }
-
-    /// How many entries a pool may grow to.
-    pub(super) fn limit() -> u32 {
-        Self::entries_in(u64::from(params::max_pool_mb()) << 20)
-    }
-
+impl<E: Entry, W: Resume<E>> Pool<E, W> {
     /// A pool of `step` entries and a reserve, which grows by as many at a time.
     pub(super) fn new(
         workqueues: &Workqueues,
         alloc: &AllocContext,
         step: u32,
     ) -> Result<Arc<Self>> {
-        let limit = Self::limit();
+        let limit = E::limit();
         let pool = mem::arc(pin_init!(Self {
             workqueues: workqueues.clone(),
             state <- new_spinlock!(State {
                 alloc: Some(alloc.clone()),
-                pool_state: PoolState::new(step, (step / 16).max(2), limit),
+                counts: PoolState::new(step, (step / 16).max(2), limit),
                 free: Fifo::default(),
                 answers: Fifo::default(),
                 requests: Fifo::default(),
@@ -170,20 +178,20 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         }))?;
 
         pool.fill(alloc)?;
-        pool.state.lock().pool_state.grown();
+        pool.state.lock().counts.grown();
         Ok(pool)
     }
 
     /// Makes the entries that the pool state wants. Each can be taken as soon as it exists.
     fn fill(self: &Arc<Self>, alloc: &AllocContext) -> Result {
-        let wanted = self.state.lock().pool_state.wanted();
+        let wanted = self.state.lock().counts.wanted();
 
         for _ in 0..wanted {
             let entry = Node::boxed(E::make(alloc)?)?;
 
-            self.insert(entry, |pool_state| pool_state.add(1))
-                .then_some(())
-                .ok_or(ENODEV)?;
+            if !self.insert(entry, |counts| counts.add(1)) {
+                return Err(ENODEV);
+            }
             task::yield_if_due();
         }
         Ok(())
@@ -197,7 +205,7 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
             drop(state);
             return false;
         }
-        count(&mut state.pool_state);
+        count(&mut state.counts);
         state.free.push_front(entry);
 
         let (backlog, sleepers) = (state.has_backlog(), state.sleepers > 0);
@@ -215,9 +223,9 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         self.insert(entry, PoolState::put);
     }
 
-    fn take_locked(self: &Arc<Self>, state: &mut State<U, E>, class: Class) -> Option<Boxed<E>> {
+    fn take_locked(self: &Arc<Self>, state: &mut State<E, W>, class: Class) -> Option<Boxed<E>> {
         state.alloc.as_ref()?;
-        match state.pool_state.take(class) {
+        match state.counts.take(class) {
             Take::Granted => return state.free.pop(),
             Take::Grow => work::kick(self),
             Take::Wait => {}
@@ -225,14 +233,14 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         None
     }
 
-    /// Takes an entry if one is free, and no pending send of `class` is waiting for it.
+    /// Takes an entry if one is free, and no waiter of `class` is waiting for it.
     pub(super) fn take(self: &Arc<Self>, class: Class) -> Option<Boxed<E>> {
         let mut state = self.state.lock();
 
-        state
-            .backlog(class)
-            .is_empty()
-            .then(|| self.take_locked(&mut state, class))?
+        if !state.backlog(class).is_empty() {
+            return None;
+        }
+        self.take_locked(&mut state, class)
     }
 
     /// Sleeps until it can take an entry for a request. Gives up when `hopeless` holds, which must
@@ -267,7 +275,7 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
 
         let mut state = self.state.lock();
         state.sleepers -= 1;
-        let spare = state.sleepers > 0 && state.pool_state.has(Class::Request);
+        let spare = state.sleepers > 0 && state.counts.has(Class::Request);
         drop(state);
         // It may have used up the wake-up of an entry that it didn't take.
         if spare {
@@ -276,12 +284,12 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         entry
     }
 
-    /// Leaves `pending` to be resumed with an entry, or to fail at its deadline.
-    pub(super) fn defer(self: &Arc<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>) {
-        let class = pending.class();
-        let deferred = match Node::try_box(Deferred { pending, conn_ref }) {
+    /// Leaves `waiter` to be resumed with an entry, or to fail at its deadline.
+    pub(super) fn defer(self: &Arc<Self>, waiter: W) {
+        let class = waiter.class();
+        let deferred = match Node::try_box(waiter) {
             Ok(deferred) => deferred,
-            Err(Deferred { pending, conn_ref }) => return pending.give_up(&conn_ref),
+            Err(waiter) => return waiter.give_up(),
         };
         let mut state = self.state.lock();
 
@@ -296,16 +304,15 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         work::wake::<_, DRAIN>(self);
     }
 
-    fn give_up(deferred: impl IntoIterator<Item = Boxed<Deferred<U>>>) {
-        for Deferred { pending, conn_ref } in deferred.into_iter().map(Node::unbox) {
-            pending.give_up(&conn_ref);
+    fn give_up(deferred: impl IntoIterator<Item = Boxed<W>>) {
+        for waiter in deferred {
+            Node::unbox(waiter).give_up();
         }
     }
 
-    /// Fails the pending sends whose deadline has passed or whose connection has closed.
+    /// Fails the waiters whose deadline has passed or whose connection has closed.
     pub(super) fn expire(&self, now: Time) {
-        let hopeless =
-            |deferred: &Deferred<U>| deferred.pending.is_hopeless(&deferred.conn_ref, now);
+        let hopeless = |waiter: &W| waiter.is_hopeless(now);
         let mut state = self.state.lock();
         let expired = [
             state.answers.take_if(hopeless),
@@ -316,7 +323,7 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         Self::give_up(expired.into_iter().flatten());
     }
 
-    /// Like [`Self::expire`], and has the sleepers look at their own pending sends.
+    /// Like [`Self::expire`], and has the sleepers look at their own waiters.
     pub(super) fn purge(&self) {
         self.expire(Time::now());
         self.sleepers.wake_all();
@@ -326,14 +333,13 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
     pub(super) fn trim(&self) {
         let mut surplus = Fifo::default();
         let mut state = self.state.lock();
-        let count = state.pool_state.trim();
+        let count = state.counts.trim();
 
         state.counters.trimmed += u64::from(count);
-        state
-            .free
-            .by_ref()
-            .take(count as usize)
-            .for_each(|entry| surplus.push(entry));
+        for entry in state.free.by_ref().take(count as usize) {
+            surplus.push(entry);
+        }
+        // Destroying an MR sleeps.
         drop(state);
     }
 
@@ -354,7 +360,7 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
         let state = self.state.lock();
 
         Summary {
-            pool_state: state.pool_state.clone(),
+            counts: state.counts.clone(),
             sleepers: state.sleepers,
             backlog: state.answers.len() + state.requests.len(),
             counters: state.counters,
@@ -377,7 +383,7 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
             Time::now().nanos_since(start),
             result.err().map_or(0, Error::to_errno),
         );
-        trace::pool_growth(state.pool_state.size(), nanos / 1000, errno, E::NAME);
+        trace::pool_growth(state.counts.size(), nanos / 1000, errno, E::NAME);
         state.counters.growth_ns += nanos;
         match result {
             Ok(()) => state.counters.growths += 1,
@@ -398,7 +404,7 @@ impl<U: Upper, E: Entry<U>> Pool<U, E> {
     }
 }
 
-impl<U: Upper, E: Entry<U>> WorkItem<GROW> for Pool<U, E> {
+impl<E: Entry, W: Resume<E>> WorkItem<GROW> for Pool<E, W> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
@@ -412,17 +418,17 @@ impl<U: Upper, E: Entry<U>> WorkItem<GROW> for Pool<U, E> {
             return work::arm(&this, Time::now().after(COOL_OFF_MS));
         }
 
-        this.state.lock().pool_state.grown();
+        this.state.lock().counts.grown();
         this.sleepers.wake_all();
         work::wake::<_, DRAIN>(&this);
     }
 }
 
-impl<U: Upper, E: Entry<U>> WorkItem<DRAIN> for Pool<U, E> {
+impl<E: Entry, W: Resume<E>> WorkItem<DRAIN> for Pool<E, W> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let next = |state: &mut State<U, E>, class| {
+        let next = |state: &mut State<E, W>, class| {
             state.backlog(class).front()?;
             Some((this.take_locked(state, class)?, state.backlog(class).pop()?))
         };
@@ -431,7 +437,7 @@ impl<U: Upper, E: Entry<U>> WorkItem<DRAIN> for Pool<U, E> {
             let mut state = this.state.lock();
             let ready =
                 next(&mut state, Class::Answer).or_else(|| next(&mut state, Class::Request));
-            let spare = state.sleepers > 0 && state.pool_state.has(Class::Request);
+            let spare = state.sleepers > 0 && state.counts.has(Class::Request);
             drop(state);
 
             let Some((entry, deferred)) = ready else {
@@ -441,15 +447,14 @@ impl<U: Upper, E: Entry<U>> WorkItem<DRAIN> for Pool<U, E> {
                 }
                 return;
             };
-            let Deferred { pending, conn_ref } = Node::unbox(deferred);
 
-            E::resume(entry, pending, conn_ref);
+            Node::unbox(deferred).resume(entry);
             task::yield_if_due();
         }
     }
 }
 
-impl<U: Upper, E: Entry<U>, const ID: u64> Task<ID> for Pool<U, E>
+impl<E: Entry, W: Resume<E>, const ID: u64> Task<ID> for Pool<E, W>
 where
     Self: WorkItem<ID, Pointer = Arc<Self>> + kernel::workqueue::HasWork<Self, ID>,
 {

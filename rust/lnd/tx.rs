@@ -7,20 +7,18 @@
 //! tx.
 
 use super::{
-    conn::ConnRef,
-    cpt::AllocContext,
     fifo::{Boxed, Fifo},
-    pending::PendingSend,
+    hca::AllocContext,
     pool::Entry,
     stats::Counters,
-    Upper,
 };
 use crate::{
     os::{params, time::Time},
     proto::{
         codec::{Order, Writer},
+        engine::{Instant, TxOp, TxState},
         errno,
-        health::{Cause, Failure, Outcome, Stage},
+        health::Failure,
         transfer::{Scatter, TransferMode},
         wire::{self, Completion, Cookie, Descriptor, Frag, Frags, Kind, LnetHeader},
     },
@@ -32,18 +30,10 @@ use kernel::prelude::*;
 const FRAGS_AT: usize = 256;
 const _: () = assert!(FRAGS_AT + wire::MAX_FRAGS as usize * Frag::SIZE <= wire::MAX_MESSAGE);
 
-/// The most that a message without a payload takes: a GET_REQ with two fragments.
-const CONTROL_SIZE: usize = 160;
-/// A transfer of more than this is worth a doorbell and a send of its own.
-const LARGE: usize = 16 << 10;
-
-/// A message that has its credits, and stands in its tx's buffer.
-#[derive(Clone, Copy)]
-pub(super) struct Packed {
-    pub(super) kind: Kind,
-    /// The exchange that it opens.
-    pub(super) cookie: Option<Cookie>,
-    pub(super) size: usize,
+impl Instant for Time {
+    fn after(self, millis: u64) -> Self {
+        Time::after(self, millis)
+    }
 }
 
 /// The writes that go before a DONE.
@@ -65,88 +55,55 @@ impl Writes {
     }
 }
 
-/// What a tx posts next, or has posted.
-pub(super) enum TxOp {
-    Idle,
-    Noop,
-    /// With its payload in the buffer already.
-    Immediate(LnetHeader),
-    PutReq(LnetHeader),
-    GetReq(LnetHeader),
-    /// For the PUT_REQ with this cookie.
-    PutAck(Cookie),
-    /// A PUT_NAK, PUT_DONE or GET_DONE.
-    End(Kind, Completion, Option<Writes>),
-    /// Kills the key of a sink whose transfer is over.
-    Invalidate,
-}
+/// An MR, and the means to map the memory of a message `M` for the device.
+pub(crate) type MrEntry<M> = Region<M>;
 
-impl TxOp {
-    /// What it posts, as a word.
-    pub(super) fn name(&self) -> &'static str {
-        match self {
-            Self::Idle => "none",
-            Self::Noop => Kind::Noop.name(),
-            Self::Immediate(_) => Kind::Immediate.name(),
-            Self::PutReq(_) => Kind::PutReq.name(),
-            Self::GetReq(_) => Kind::GetReq.name(),
-            Self::PutAck(_) => Kind::PutAck.name(),
-            Self::End(kind, ..) => kind.name(),
-            Self::Invalidate => "LOCAL_INV",
-        }
-    }
-}
-
-/// The means to lend a message's memory to the device.
-pub(super) type MrEntry<U> = Region<<U as Upper>::Message>;
-
-pub(super) struct Tx<U: Upper> {
+pub(crate) struct Tx<M> {
     pub(super) buffer: SendBuffer,
-    pub(super) op: TxOp,
+    pub(super) state: TxState<Time>,
+    /// LNet's header, if it is a request.
+    pub(super) header: LnetHeader,
+    pub(super) writes: Option<Writes>,
     /// The upper layer's message, unless `mr` holds it.
-    pub(super) message: Option<U::Message>,
-    pub(super) mr: Option<Boxed<MrEntry<U>>>,
-    /// What the upper layer is told if nothing else goes wrong.
-    pub(super) status: Outcome,
-    /// The message that is being posted, until its send completes.
-    pub(super) packed: Option<Packed>,
+    pub(super) message: Option<M>,
+    pub(super) mr: Option<Boxed<MrEntry<M>>>,
+    /// Whether the peer's answer invalidated its key.
+    pub(super) remotely_invalidated: bool,
     /// The messages that follow it in the same send.
     pub(super) bundled: Fifo<Self>,
     /// The number of its first posted request, which links its post to its completion in a trace.
     pub(super) post_id: u32,
     /// When the upper layer sent it, unless it is an answer.
     pub(super) born: Option<Time>,
-    /// When its present deadline began to run.
-    pub(super) since: Time,
 }
 
-impl<U: Upper> Tx<U> {
-    /// A tx for messages of up to `size` bytes.
-    pub(super) fn new(alloc: &AllocContext, size: usize) -> Result<Self> {
+impl<M: Memory> Tx<M> {
+    /// A tx that is to post `op`, in messages of up to `size` bytes.
+    pub(super) fn new(alloc: &AllocContext, op: TxOp, size: usize) -> Result<Self> {
         Ok(Self {
             buffer: SendBuffer::new(alloc.hca.device(), size, alloc.node)?,
-            op: TxOp::Idle,
+            state: TxState::new(op),
+            header: [0; wire::LNET_HEADER_SIZE],
+            writes: None,
             message: None,
             mr: None,
-            status: Ok(0),
-            packed: None,
+            remotely_invalidated: false,
             bundled: Fifo::default(),
             post_id: 0,
             born: None,
-            since: Time::default(),
         })
     }
 
-    /// If the upper layer sent it: its header, how it travels, and when that was.
-    pub(super) fn request(&self) -> Option<(LnetHeader, TransferMode, Time)> {
-        let (header, mode) = match self.op {
-            TxOp::Immediate(header) => (header, TransferMode::Immediate),
-            TxOp::PutReq(header) => (header, TransferMode::Put),
-            TxOp::GetReq(header) => (header, TransferMode::Get),
+    /// If the upper layer sent it: how it travels, and when that was.
+    pub(super) fn request(&self) -> Option<(TransferMode, Time)> {
+        let mode = match self.state.op {
+            TxOp::Immediate => TransferMode::Immediate,
+            TxOp::PutReq => TransferMode::Put,
+            TxOp::GetReq => TransferMode::Get,
             _ => return None,
         };
 
-        Some((header, mode, self.born?))
+        Some((mode, self.born?))
     }
 
     /// The length of the message's memory.
@@ -159,10 +116,7 @@ impl<U: Upper> Tx<U> {
             .map_or(0, |message| message.span().len())
     }
 
-    fn map(
-        &mut self,
-        map: impl FnOnce(&mut MrEntry<U>, U::Message) -> Result<(), (Error, U::Message)>,
-    ) -> Result {
+    fn map(&mut self, map: impl FnOnce(&mut MrEntry<M>, M) -> Result<(), (Error, M)>) -> Result {
         let mr = self.mr.as_mut().ok_or(EINVAL)?;
 
         map(mr, self.message.take().ok_or(EINVAL)?).map_err(|(error, message)| {
@@ -182,9 +136,10 @@ impl<U: Upper> Tx<U> {
     /// Ends the peer's exchange `cookie` with `status`, which is 0 or an error, and no write.
     pub(super) fn refuse(&mut self, kind: Kind, cookie: Cookie, status: i32) {
         if status < 0 {
-            self.status = Err(Failure::local(status));
+            self.state.status = Err(Failure::local(status));
         }
-        self.op = TxOp::End(kind, Completion { cookie, status }, None);
+        self.state.op = TxOp::End(kind, Completion { cookie, status });
+        self.writes = None;
     }
 
     /// Writes the first `len` bytes of the source to `sink`, and ends the peer's exchange `cookie`.
@@ -212,65 +167,28 @@ impl<U: Upper> Tx<U> {
             scatter,
         };
 
-        self.status = Ok(len);
-        self.op = TxOp::End(kind, Completion { cookie, status }, Some(writes));
+        self.state.status = Ok(len);
+        self.state.op = TxOp::End(kind, Completion { cookie, status });
+        self.writes = Some(writes);
     }
 
     /// The most work requests that it posts next.
-    pub(super) fn slots(&self, costs: Costs) -> u32 {
-        match (&self.op, &self.mr) {
-            (TxOp::GetReq(_) | TxOp::PutAck(_), _) => costs.registration + 1,
+    pub(super) fn work_requests(&self, costs: Costs) -> u32 {
+        match (self.state.op, &self.writes, &self.mr) {
+            (TxOp::GetReq | TxOp::PutAck(_), ..) => costs.registration + 1,
             // A write ends when its entries are used up, or at the end of a fragment.
-            (TxOp::End(_, _, Some(writes)), Some(mr)) if writes.scatter.left() > 0 => {
+            (TxOp::End(..), Some(writes), Some(mr)) if writes.scatter.left() > 0 => {
                 mr.segments().checked_div(costs.sges).unwrap_or(0) + writes.frags as u32 + 1
             }
             _ => 1,
         }
     }
 
-    /// The size of its message. Until it is sealed, that may be too much.
-    pub(super) fn size(&self) -> usize {
-        match (self.packed, &self.op) {
-            (Some(packed), _) => packed.size,
-            (None, TxOp::Immediate(_)) => wire::PAYLOAD_OFFSET + self.len(),
-            (None, _) => CONTROL_SIZE,
-        }
-    }
-
-    /// Whether its transfer is too large to wait for company.
-    pub(super) fn is_large(&self) -> bool {
-        self.len() > LARGE
-    }
-
-    /// `tx`, and then its bundled messages.
-    pub(super) fn with_bundled(mut tx: Boxed<Self>) -> impl Iterator<Item = Boxed<Self>> {
-        let mut all = tx.bundled.take_all();
-
-        all.push_front(tx);
-        all
-    }
-
-    /// Gives it the status for having reached `stage` when its connection failed. Returns false
-    /// for a NOOP, which is nobody's message and no pool's entry.
-    pub(super) fn abort(&mut self, cause: Cause, stage: Stage) -> bool {
-        match self.op {
-            TxOp::Noop => return false,
-            // Its transfer is over, and unloading kills the key another way.
-            TxOp::Invalidate => {}
-            // The peer has its PUT_REQ, so LNet must not take it for unsent.
-            TxOp::End(Kind::PutDone, ..) if stage == Stage::Queued => {
-                self.status = Err(cause.failure(Stage::Sending))
-            }
-            _ => self.status = Err(cause.failure(stage)),
-        }
-        true
-    }
-
     /// Counts it, now that it is over.
     pub(super) fn count_in(&self, traffic: &mut Counters) {
         let mapped = self.mr.as_ref().filter(|mr| mr.memory().is_some());
 
-        match self.status {
+        match self.state.status {
             Ok(len) if mapped.is_some_and(|mr| mr.remote_desc().is_some()) => {
                 traffic.bytes_received += len as u64
             }
@@ -279,7 +197,8 @@ impl<U: Upper> Tx<U> {
                 traffic.messages_failed += u64::from(mapped.is_some() || self.message.is_some())
             }
         }
-        if let (Ok(_), Some(born)) = (self.status, self.born) {
+        traffic.remote_invalidations += u64::from(self.remotely_invalidated);
+        if let (Ok(_), Some(born)) = (self.state.status, self.born) {
             traffic.messages_sent += 1;
             traffic.latency.record(Time::now().nanos_since(born));
         }
@@ -287,31 +206,28 @@ impl<U: Upper> Tx<U> {
 
     /// Makes it idle. Returns the message, whose memory no device can reach, and the MR entry.
     /// May sleep.
-    pub(super) fn unload(&mut self) -> (Option<U::Message>, Option<Boxed<MrEntry<U>>>) {
+    pub(super) fn unload(&mut self) -> (Option<M>, Option<Boxed<MrEntry<M>>>) {
         let mut mr = self.mr.take();
         let mapped = mr
             .as_mut()
-            .and_then(|mr| mr.release(self.status.unwrap_or(0)));
+            .and_then(|mr| mr.release(self.state.status.unwrap_or(0)));
 
-        (self.op, self.packed, self.born) = (TxOp::Idle, None, None);
+        (self.state.op, self.state.packed, self.writes) = (TxOp::Idle, None, None);
+        (self.remotely_invalidated, self.born) = (false, None);
         (self.message.take().or(mapped), mr)
     }
 }
 
-impl<U: Upper> Entry<U> for Tx<U> {
+impl<M: Memory + Send + 'static> Entry for Tx<M> {
     const NAME: &'static str = "tx";
     const BYTES: u32 = (wire::MAX_MESSAGE + size_of::<Self>()) as u32;
 
     fn make(alloc: &AllocContext) -> Result<Self> {
-        Self::new(alloc, wire::MAX_MESSAGE)
-    }
-
-    fn resume(entry: Boxed<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>) {
-        pending.run_in(entry, conn_ref);
+        Self::new(alloc, TxOp::Idle, wire::MAX_MESSAGE)
     }
 }
 
-impl<U: Upper> Entry<U> for MrEntry<U> {
+impl<M: Memory + Send + 'static> Entry for MrEntry<M> {
     const NAME: &'static str = "mr";
     /// For each fragment, a scatterlist entry and the device's record of the page.
     const BYTES: u32 = wire::MAX_FRAGS as u32 * 48 + size_of::<Self>() as u32;
@@ -326,9 +242,5 @@ impl<U: Upper> Entry<U> for MrEntry<U> {
             gaps,
             alloc.node,
         )
-    }
-
-    fn resume(entry: Boxed<Self>, pending: PendingSend<U>, conn_ref: ConnRef<U>) {
-        pending.run_with(entry, conn_ref);
     }
 }

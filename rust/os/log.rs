@@ -38,11 +38,18 @@ impl RateLimit {
 }
 
 /// Logs a fault of the driver's own, and raises a kernel warning.
-#[cfg(not(ko2iblnd_lnet))]
+#[cold]
 pub(crate) fn bug(what: core::fmt::Arguments<'_>) {
     error!("BUG: {what}");
     // SAFETY: It has no requirements.
     unsafe { crate::bindings::warn() };
+}
+
+/// Calls [`bug`] if `broken`, which no peer may be able to bring about.
+pub(crate) fn warn_on(broken: bool, what: &str) {
+    if broken {
+        bug(format_args!("{what}"));
+    }
 }
 
 /// Logs a line of information.

@@ -16,6 +16,13 @@ pub(crate) fn is_dying() -> bool {
     unsafe { bindings::current_is_dying() }
 }
 
+/// Marks a function that sleeps only at times, so that a debug kernel reports every call from a
+/// context that may not.
+pub(crate) fn might_sleep() {
+    // SAFETY: This only looks at the current task.
+    unsafe { bindings::might_sleep() };
+}
+
 /// Lets other tasks run, if any is due to. May sleep.
 pub(crate) fn yield_if_due() {
     // SAFETY: It has no requirement but a context that may sleep.

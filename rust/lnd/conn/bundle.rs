@@ -6,33 +6,31 @@
 //! can be had, the rest of the bundle is held back, and the connection's work item tries again. The
 //! peer is short of those credits meanwhile. Other messages pass it: nothing relies on their order.
 
-use super::{
-    super::{
-        cq::SharedCq,
-        fifo::{Boxed, Fifo},
-        incoming::Rx,
-        Upper,
+use super::{Conn, ConnOwner, RxBox};
+use crate::{
+    lnd::{
+        cq::{QpOwner, SharedCq},
+        fifo::Fifo,
+        rx::Rx,
     },
-    Conn,
-};
-use crate::proto::{
-    credits,
-    health::{Cause, Violation},
-    wire::{Message, Notice},
+    proto::{
+        health::{Cause, Violation},
+        wire::{Message, Notice},
+    },
 };
 use kernel::sync::Arc;
 
 /// The size of the first message in `rx`, if another follows it.
-fn leader<U: Upper>(rx: &Rx<U>) -> Option<usize> {
+fn leader<C>(rx: &Rx<C>) -> Option<usize> {
     let bytes = rx.buffer.bytes();
     let first = Message::split(bytes).next()?;
 
     (first.len() < bytes.len()).then_some(first.len())
 }
 
-impl<U: Upper> Conn<U> {
+impl<O: ConnOwner> Conn<O> {
     /// Handles each message of `rx`. The last one keeps the buffer. The caller has plugged it.
-    pub(super) fn unbundle(self: &Arc<Self>, rx: Boxed<Rx<U>>) {
+    pub(super) fn unbundle(self: &Arc<Self>, rx: RxBox<O>) {
         if let Some(rest) = self.take_apart(rx) {
             self.hold_back(rest);
             self.wake();
@@ -40,7 +38,7 @@ impl<U: Upper> Conn<U> {
     }
 
     /// Returns what is left of `rx` if it runs out of buffers.
-    fn take_apart(self: &Arc<Self>, mut rx: Boxed<Rx<U>>) -> Option<Boxed<Rx<U>>> {
+    fn take_apart(self: &Arc<Self>, mut rx: RxBox<O>) -> Option<RxBox<O>> {
         if let Some(cq) = leader(&rx).and_then(|_| self.cq_for_bundles()) {
             while let Some(len) = leader(&rx) {
                 let Ok(mut copy) = cq.spare() else {
@@ -62,26 +60,25 @@ impl<U: Upper> Conn<U> {
 
     /// Where spare buffers come from, if the peer sends bundles. From anybody else, excess bytes
     /// mean nothing.
-    fn cq_for_bundles(&self) -> Option<Arc<SharedCq<U>>> {
+    fn cq_for_bundles(&self) -> Option<Arc<SharedCq<Self>>> {
         let state = self.state.lock();
         let channel = state.channel.as_ref().filter(|_| state.cause.is_none())?;
-        let agreed = channel.features.peer_says(Notice::BUNDLES);
+        let agreed = channel.engine.peer_says(Notice::BUNDLES);
 
-        agreed.then(|| channel.reservation.cq().clone())
+        agreed.then(|| channel.qp.reservation.cq().clone())
     }
 
-    fn hold_back(self: &Arc<Self>, rx: Boxed<Rx<U>>) {
+    fn hold_back(self: &Arc<Self>, rx: RxBox<O>) {
         self.update(|state| {
             let Some(channel) = &mut state.channel else {
                 return Ok(());
             };
-            let most = credits::receive_buffers(channel.msg_header.version, channel.depth);
 
             channel.held_back.push(rx);
-            match channel.held_back.len() > most as usize {
-                true => Err(Cause::Protocol(Violation::Overdraft)),
-                false => Ok(()),
+            if channel.held_back.len() > channel.engine.receive_buffers() {
+                return Err(Cause::Protocol(Violation::Overdraft));
             }
+            Ok(())
         });
     }
 

@@ -2,26 +2,90 @@
 
 //! Making a message, and then work requests, of a tx.
 
-use super::super::{
-    fifo::Boxed,
-    stats::Counters,
-    tx::{MrEntry, Packed, Tx, TxOp, Writes},
-    Upper,
-};
 use crate::{
-    os::trace,
-    proto::wire::{Body, Cookie, Descriptor, Frag, Frags, Kind, MsgHeader, Notice},
-    rdma::{Remote, SendBuffer, Source, WrBuilder},
+    lnd::{
+        fifo::{Boxed, Fifo},
+        rx::Rx,
+        stats::Counters,
+        tx::{MrEntry, Tx, Writes},
+    },
+    os::{time::Time, trace},
+    proto::{
+        engine::{self, TxOp, TxState},
+        replies::Slot,
+        wire::{Body, Cookie, Descriptor, Frag, Frags, Kind, MsgHeader, Notice},
+    },
+    rdma::{Memory, Remote, SendBuffer, Source, WrBuilder},
 };
 use kernel::prelude::*;
 
-/// Writes the message of `tx` to its buffer. `cookie` is that of the exchange that it opens.
-pub(super) fn encode<U: Upper>(
-    tx: &mut Tx<U>,
-    msg_header: &MsgHeader,
-    cookie: Option<Cookie>,
+impl<M: Memory, C> engine::Tx<Boxed<Rx<C>>> for Boxed<Tx<M>> {
+    type Time = Time;
+    type Queue = Fifo<Tx<M>>;
+    type Slots = KVVec<Slot<Self, Boxed<Rx<C>>>>;
+
+    fn state(&self) -> &TxState<Time> {
+        &self.state
+    }
+
+    fn state_mut(&mut self) -> &mut TxState<Time> {
+        &mut self.state
+    }
+
+    fn data_len(&self) -> usize {
+        self.len()
+    }
+
+    fn buffer_size(&self) -> usize {
+        self.buffer.bytes().len()
+    }
+
+    fn encode(
+        &mut self,
+        header: &MsgHeader,
+        cookie: Cookie,
+        notice: Option<Notice>,
+    ) -> Option<usize> {
+        encode(self, header, cookie, notice)
+    }
+
+    fn bundle(&mut self, other: Self) {
+        self.bundled.push(other);
+    }
+
+    fn unbundle(mut self) -> impl Iterator<Item = Self> {
+        let mut all = self.bundled.take_all();
+
+        all.push_front(self);
+        all
+    }
+
+    fn write_put(&mut self, cookie: Cookie, sink: &Descriptor<'_>) {
+        let wanted = usize::try_from(sink.frags.total()).unwrap_or(usize::MAX);
+
+        self.write_then(Kind::PutDone, cookie, sink, wanted);
+    }
+
+    fn key_survives(&mut self, answer: &mut Boxed<Rx<C>>, trusted: bool) -> bool {
+        let Some(mr) = self.mr.as_mut().filter(|mr| mr.is_open()) else {
+            return false;
+        };
+
+        if !trusted {
+            answer.buffer.forget_invalidated();
+        }
+        mr.observe(&mut answer.buffer);
+        self.remotely_invalidated = !mr.is_open();
+        !self.remotely_invalidated
+    }
+}
+
+fn encode<M: Memory>(
+    tx: &mut Tx<M>,
+    header: &MsgHeader,
+    cookie: Cookie,
     notice: Option<Notice>,
-) -> Option<()> {
+) -> Option<usize> {
     let len = tx.len();
     let remote_desc = tx.mr.as_ref().and_then(|mr| mr.remote_desc());
     let remote_desc = remote_desc.unwrap_or_default();
@@ -31,33 +95,23 @@ pub(super) fn encode<U: Upper>(
         frags: Frags::Local(frags.split(|frag| frag.len == 0).next()?),
     };
 
-    let (bytes, own) = (tx.buffer.bytes_mut(), cookie.unwrap_or_default());
-    let body = match &tx.op {
+    let body = match tx.state.op {
         TxOp::Noop => Body::Noop(notice),
-        TxOp::Immediate(lnet) => Body::Immediate(lnet, &[]),
-        TxOp::PutReq(lnet) => Body::PutReq(lnet, own),
-        TxOp::GetReq(lnet) => Body::GetReq(lnet, own, memory),
+        // Its payload is in the buffer already.
+        TxOp::Immediate => return header.encode_around(tx.buffer.bytes_mut(), &tx.header, len),
+        TxOp::PutReq => Body::PutReq(&tx.header, cookie),
+        TxOp::GetReq => Body::GetReq(&tx.header, cookie, memory),
         TxOp::PutAck(source) => Body::PutAck {
-            source: *source,
-            sink: own,
+            source,
+            sink: cookie,
             memory,
         },
-        TxOp::End(Kind::PutNak, end, _) => Body::PutNak(*end),
-        TxOp::End(Kind::PutDone, end, _) => Body::PutDone(*end),
-        TxOp::End(Kind::GetDone, end, _) => Body::GetDone(*end),
+        TxOp::End(Kind::PutNak, end) => Body::PutNak(end),
+        TxOp::End(Kind::PutDone, end) => Body::PutDone(end),
+        TxOp::End(Kind::GetDone, end) => Body::GetDone(end),
         TxOp::End(..) | TxOp::Invalidate | TxOp::Idle => return None,
     };
-    let size = match body {
-        Body::Immediate(lnet, _) => msg_header.encode_around(bytes, lnet, len),
-        _ => msg_header.encode(bytes, &body),
-    }?;
-
-    tx.packed = Some(Packed {
-        kind: body.kind(),
-        cookie,
-        size,
-    });
-    Some(())
+    header.encode(tx.buffer.bytes_mut(), &body)
 }
 
 /// What the requests of one tx are built with.
@@ -71,79 +125,77 @@ pub(super) struct PostContext<'c> {
 }
 
 /// Adds the requests of `tx`: the registrations and writes of it and its bundled messages, and then
-/// one send with all their messages. A tx that is not sealed has no send.
-pub(super) fn build<'a, U: Upper>(
-    tx: &'a mut Tx<U>,
+/// one send with all their messages. A tx that is not packed has no send.
+pub(super) fn build<'a, M: Memory>(
+    tx: &'a mut Tx<M>,
     requests: &mut WrBuilder<'_, 'a>,
     mut context: PostContext<'_>,
 ) -> Result {
-    let len = tx.len();
-    let (buffer, op, size) = (&mut tx.buffer, &mut tx.op, tx.packed.map(|it| it.size));
-    let count = context.prepare::<U>(op, &mut tx.mr, buffer, requests)?;
+    let (len, op, packed) = (tx.len(), tx.state.op, tx.state.packed);
+    let count = context.prepare(op, &mut tx.writes, &mut tx.mr, &tx.buffer, requests)?;
 
-    context.trace(op, count + u32::from(size.is_some()), len);
-    let Some(mut size) = size else {
+    context.trace(op, count + u32::from(packed.is_some()), len);
+    let Some(mut size) = packed.map(|packed| packed.size) else {
         return Ok(());
     };
 
-    for member in tx.bundled.items_mut() {
-        let (len, message) = (member.len(), ..member.size());
-        let count =
-            context.prepare::<U>(&mut member.op, &mut member.mr, &member.buffer, requests)?;
-        let message = member.buffer.bytes().get(message).ok_or(EMSGSIZE)?;
-        let place = buffer.bytes_mut().get_mut(size..size + message.len());
+    for next in tx.bundled.items_mut() {
+        let (len, op, packed) = (next.len(), next.state.op, next.state.packed.ok_or(EINVAL)?);
+        let count = context.prepare(op, &mut next.writes, &mut next.mr, &next.buffer, requests)?;
+        let message = next.buffer.bytes().get(..packed.size).ok_or(EMSGSIZE)?;
+        let place = tx.buffer.bytes_mut().get_mut(size..size + message.len());
 
         place.ok_or(EMSGSIZE)?.copy_from_slice(message);
         size += message.len();
-        context.trace(&member.op, count, len);
+        context.counters.bundled += 1;
+        context.trace(op, count, len);
     }
 
     // A send can invalidate one key. The peer kills those of the bundled messages itself.
-    let key = match op {
-        TxOp::End(_, _, Some(writes)) if context.invalidates => Some(writes.key),
-        _ => None,
-    };
-    requests.send(buffer, size, key)
+    let key = tx.writes.filter(|_| context.invalidates).map(|it| it.key);
+    requests.send(&tx.buffer, size, key)
 }
 
 impl PostContext<'_> {
-    fn trace(&self, op: &TxOp, requests: u32, len: usize) {
+    fn trace(&self, op: TxOp, requests: u32, len: usize) {
         trace::post(self.conn, self.id, requests, len as u32, op.name());
     }
 
     /// Adds what `op` needs besides a send. Returns how many requests that is.
-    fn prepare<'a, U: Upper>(
+    fn prepare<'a, M: Memory>(
         &mut self,
-        op: &mut TxOp,
-        mr: &'a mut Option<Boxed<MrEntry<U>>>,
+        op: TxOp,
+        writes: &mut Option<Writes>,
+        mr: &'a mut Option<Boxed<MrEntry<M>>>,
         buffer: &SendBuffer,
         requests: &mut WrBuilder<'_, 'a>,
     ) -> Result<u32> {
         let mr = mr.as_mut().ok_or(EINVAL);
 
-        match op {
-            TxOp::GetReq(_) | TxOp::PutAck(_) => {
+        match (op, writes) {
+            (TxOp::GetReq | TxOp::PutAck(_), _) => {
                 let mr = mr?;
-                let bounces = mr
-                    .remote_desc()
-                    .is_some_and(|remote_desc| remote_desc.ranges[1].1 > 0);
+                let bounces = mr.remote_desc().is_some_and(|desc| desc.ranges[1].1 > 0);
 
                 self.counters.registrations += 1;
                 self.counters.bounces += u64::from(bounces);
                 requests.register(mr)
             }
-            TxOp::End(_, _, Some(writes)) if writes.scatter.left() > 0 => {
+            (TxOp::End(..), Some(writes)) if writes.scatter.left() > 0 => {
                 let source = mr?.source().ok_or(EINVAL)?;
                 let count = write(requests, source, &writes.sink(buffer), writes)?;
 
                 self.counters.rdma_writes += u64::from(count);
                 Ok(count)
             }
-            TxOp::Invalidate => {
+            (TxOp::Invalidate, _) => {
                 self.counters.local_invalidations += 1;
                 requests.invalidate(mr?).map(|()| 1)
             }
-            _ => Ok(0),
+            _ => {
+                self.counters.noops_sent += u64::from(op == TxOp::Noop);
+                Ok(0)
+            }
         }
     }
 }

@@ -1,35 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection.
+//! Connections.
 //!
-//! Its data path is a [`Channel`] under one spinlock, which any thread may use. Everything that
-//! sleeps — the handshake, deadlines, teardown — is done by its one work item, and event handlers
-//! only leave a note for that. So the CM id has a single user, and any context may ask for a close.
+//! A [`Conn`] owns a CM id, a queue pair and the [engine](crate::proto::engine) that decides what
+//! to post. It takes descriptors and a completion queue from its CPU partition, and knows its peer
+//! only as a [`ConnOwner`].
+//!
+//! The data path is a [`Channel`] under one spinlock, `state`, which any thread may take. All that
+//! sleeps (the handshake, deadlines and teardown) is done by one work item, under `control`. Event
+//! handlers only leave a note for it. So the CM id has a single user, and any context may ask for a
+//! close.
 
 mod bundle;
 mod channel;
 mod compose;
+mod incoming;
+mod pending;
 mod post;
+mod qp;
 mod receive;
 mod setup;
 mod teardown;
 mod timers;
 
-use self::channel::Channel;
+use self::{channel::Channel, pending::Deferred};
 use super::{
-    cpt::{Cpt, HcaResources},
+    cpt::{Cpt, CptUser, HcaResources},
     fifo::{Boxed, Fifo},
-    incoming::Rx,
-    peer::Peer,
-    pending::PendingSend,
+    hca::Hca,
+    ni::{Context, Ni},
+    rx::Rx,
     stats::Counters,
     tx::Tx,
-    Interface, Upper,
 };
 use crate::{
     os::{
         mem::{self, NoIo},
-        params,
+        params, task,
         time::Time,
         trace,
         wait::UseGuard,
@@ -39,10 +46,11 @@ use crate::{
         checksum::Form,
         cm::{Event, State as Phase},
         credits::Release,
-        handshake::ConnConfig,
-        health::{Cause, Stage},
+        handshake::{ConnConfig, LocalReject},
+        health::{Cause, Failure, Stage},
+        nid::Nid,
         peer::{RemoteReject, Role},
-        plug::Plug,
+        wire::LnetHeader,
     },
     rdma::Id,
 };
@@ -58,6 +66,45 @@ use kernel::{
 };
 
 pub(super) use channel::Gauges;
+pub(crate) use incoming::Incoming;
+pub(crate) use pending::PendingSend;
+
+/// The peer that a connection belongs to. It is called with no spinlock held.
+pub(crate) trait ConnOwner: Send + Sync + Sized + 'static {
+    type Interface: Ni;
+
+    fn nid(&self) -> Nid;
+
+    fn interface(&self) -> &Arc<Self::Interface>;
+
+    /// Gives a request to the upper layer. An error number closes the connection.
+    fn parse(&self, header: &LnetHeader, incoming: Incoming<Self>) -> Result<(), i32>;
+
+    /// Finds another connection for `send`, or fails it with `failure`.
+    fn reroute(&self, send: PendingSend<Self>, failure: Failure);
+
+    /// The handshake of `conn` has ended with `config`.
+    fn established(self: &Arc<Self>, conn: &Conn<Self>, config: ConnConfig);
+
+    /// Puts no more messages on `conn`. Never sleeps.
+    fn unlink(self: &Arc<Self>, conn: &Conn<Self>);
+
+    /// `conn`, which made `offer` or was granted it, is closing. Returns whether it is retried.
+    fn closing(
+        self: &Arc<Self>,
+        conn: &Conn<Self>,
+        offer: &ConnConfig,
+        cause: Cause,
+        last_alive: Option<Time>,
+    ) -> bool;
+
+    /// `conn` has released everything.
+    fn closed(self: &Arc<Self>, conn: &Conn<Self>);
+}
+
+type Message<O> = <<O as ConnOwner>::Interface as Ni>::Message;
+type TxBox<O> = Boxed<Tx<Message<O>>>;
+type RxBox<O> = Boxed<Rx<Conn<O>>>;
 
 /// The checksum that a message gets now.
 fn checksum() -> Option<Form> {
@@ -73,11 +120,11 @@ fn checksum() -> Option<Form> {
 /// What the CM's handler learned with an event.
 #[derive(Clone, Copy)]
 enum Reply {
-    Ack(Result<ConnConfig, crate::proto::handshake::LocalReject>),
+    Ack(Result<ConnConfig, LocalReject>),
     Rejected(RemoteReject),
 }
 
-struct State<U: Upper> {
+struct State<O: ConnOwner> {
     phase: Phase,
     /// What was offered, and from establishment on what was granted.
     config: ConnConfig,
@@ -87,12 +134,11 @@ struct State<U: Upper> {
     begun: bool,
     adopted: Option<Id>,
     reply: Option<Reply>,
-    plug: Plug,
     /// Boxed, since moving it would take much of the stack.
-    channel: Option<KBox<Channel<U>>>,
+    channel: Option<KBox<Channel<O>>>,
 }
 
-impl<U: Upper> Unpin for State<U> {}
+impl<O: ConnOwner> Unpin for State<O> {}
 
 /// What only the work item uses.
 struct Control {
@@ -114,17 +160,17 @@ impl Unpin for Control {}
 
 /// A connection's hold on its device.
 struct HcaRef {
-    hca: Arc<super::hca::Hca>,
+    hca: Arc<Hca>,
     _guard: UseGuard,
 }
 
 #[pin_data]
-pub(super) struct Conn<U: Upper> {
+pub(crate) struct Conn<O: ConnOwner> {
     /// Unique, and larger for a later connection.
     pub(super) id: u64,
     pub(super) role: Role,
-    pub(super) peer: Arc<Peer<U>>,
-    pub(super) cpt: Arc<Cpt<U>>,
+    pub(super) peer: Arc<O>,
+    pub(super) cpt: Arc<Cpt<Self>>,
     _living: UseGuard,
     created: Time,
     /// The depth that the interface wanted then. It is renewed when that changes.
@@ -139,35 +185,40 @@ pub(super) struct Conn<U: Upper> {
     #[pin]
     control: Mutex<Control>,
     #[pin]
-    state: SpinLock<State<U>>,
+    state: SpinLock<State<O>>,
     #[pin]
     work: DelayedWork<Self>,
 }
 
 impl_has_delayed_work! {
-    impl{U: Upper} HasDelayedWork<Self> for Conn<U> { self.work }
+    impl{O: ConnOwner} HasDelayedWork<Self> for Conn<O> { self.work }
+}
+
+impl<O: ConnOwner> CptUser for Conn<O> {
+    type Message = Message<O>;
+    type Waiter = Deferred<O>;
 }
 
 /// A reference to a connection that a pending send is on its way to. The connection is not drained
 /// while there is one.
-pub(super) struct ConnRef<U: Upper>(Arc<Conn<U>>);
+pub(crate) struct ConnRef<O: ConnOwner>(Arc<Conn<O>>);
 
-impl<U: Upper> ConnRef<U> {
-    pub(super) fn new(conn: &Arc<Conn<U>>) -> Self {
+impl<O: ConnOwner> ConnRef<O> {
+    pub(super) fn new(conn: &Arc<Conn<O>>) -> Self {
         conn.refs.add(1, Relaxed);
         Self(conn.clone())
     }
 }
 
-impl<U: Upper> Deref for ConnRef<U> {
-    type Target = Arc<Conn<U>>;
+impl<O: ConnOwner> Deref for ConnRef<O> {
+    type Target = Arc<Conn<O>>;
 
-    fn deref(&self) -> &Arc<Conn<U>> {
+    fn deref(&self) -> &Arc<Conn<O>> {
         &self.0
     }
 }
 
-impl<U: Upper> Drop for ConnRef<U> {
+impl<O: ConnOwner> Drop for ConnRef<O> {
     fn drop(&mut self) {
         self.refs.fetch_sub(1, Full);
     }
@@ -182,25 +233,26 @@ pub(super) struct Summary {
     pub(super) traffic: Counters,
 }
 
-impl<U: Upper> Conn<U> {
+impl<O: ConnOwner> Conn<O> {
     /// A connection that does nothing until it is [begun](Self::begin).
     pub(super) fn new(
-        peer: &Arc<Peer<U>>,
-        resources: &HcaResources<U>,
+        peer: &Arc<O>,
+        resources: &HcaResources<Self>,
         role: Role,
         config: ConnConfig,
     ) -> Result<Arc<Self>> {
         static NEXT_ID: Atomic<u64> = Atomic::new(1);
 
-        let (interface, now) = (&peer.interface, Time::now());
-        let (cpt, guard) = resources.enter(interface.upper(), peer.nid)?;
+        let (interface, now) = (peer.interface(), Time::now());
+        let context = interface.context();
+        let (cpt, guard) = resources.enter(interface.cpt_of(peer.nid()))?;
         let control = Control {
             id: None,
             hca_ref: Some(HcaRef {
                 hca: resources.hca.clone(),
                 _guard: guard,
             }),
-            handshake: (role == Role::Passive).then(|| interface.handshakes.guard()),
+            handshake: (role == Role::Passive).then(|| context.handshakes.guard()),
             launched: false,
             announced: false,
             deadline: now.after(interface.deadlines().connection),
@@ -216,9 +268,9 @@ impl<U: Upper> Conn<U> {
             role,
             peer: peer.clone(),
             cpt,
-            _living: interface.living.guard(),
+            _living: context.conns.guard(),
             created: now,
-            wanted_depth: interface.wanted_depth(),
+            wanted_depth: context.wanted_depth(),
             events: Atomic::new(0),
             last_receive: Atomic::new(false),
             closing: Atomic::new(false),
@@ -231,7 +283,6 @@ impl<U: Upper> Conn<U> {
                 begun: false,
                 adopted: None,
                 reply: None,
-                plug: Plug::default(),
                 channel: None,
             }),
             work <- new_delayed_work!("Conn::work"),
@@ -248,8 +299,12 @@ impl<U: Upper> Conn<U> {
         self.wake();
     }
 
-    pub(super) fn interface(&self) -> &Arc<Interface<U>> {
-        &self.peer.interface
+    fn interface(&self) -> &Arc<O::Interface> {
+        self.peer.interface()
+    }
+
+    fn context(&self) -> &Context {
+        self.interface().context()
     }
 
     /// Has the work item run soon. Any context may call this.
@@ -261,7 +316,7 @@ impl<U: Upper> Conn<U> {
     fn signal(self: &Arc<Self>, event: Event) {
         let mut pending = self.events.load(Relaxed);
 
-        trace::cm_event(self.id, self.peer.nid, format_args!("{event:?}"));
+        trace::cm_event(self.id, self.peer.nid(), format_args!("{event:?}"));
         while let Err(changed) = self.events.cmpxchg(pending, pending | event.bit(), Full) {
             pending = changed;
         }
@@ -273,26 +328,26 @@ impl<U: Upper> Conn<U> {
     }
 
     /// Why it is closing, if it is.
-    pub(super) fn cause(&self) -> Option<Cause> {
+    fn cause(&self) -> Option<Cause> {
         self.state.lock().cause
     }
 
     /// Moves on to `phase`, unless it is past that.
-    fn enter(&self, state: &mut State<U>, phase: Phase) {
+    fn enter(&self, state: &mut State<O>, phase: Phase) {
         if phase > state.phase {
             state.phase = phase;
             self.trace_phase(state);
         }
     }
 
-    fn trace_phase(&self, state: &State<U>) {
+    fn trace_phase(&self, state: &State<O>) {
         let cause = state.cause.map_or("none", |cause| cause.name());
 
-        trace::conn_state(self.id, self.peer.nid, state.phase.name(), cause);
+        trace::conn_state(self.id, self.peer.nid(), state.phase.name(), cause);
     }
 
     /// The part of [`Self::close`] that can't wait until the lock is dropped.
-    fn start_close(&self, state: &mut State<U>, cause: Cause) {
+    fn start_close(&self, state: &mut State<O>, cause: Cause) {
         state.cause.get_or_insert(cause);
         self.closing.store(true, Relaxed);
         self.enter(state, Phase::Closing);
@@ -306,9 +361,9 @@ impl<U: Upper> Conn<U> {
         self.wake();
     }
 
-    /// Runs `change` under the lock. Then posts what can be, unless another thread has plugged it,
+    /// Runs `change` under the lock. Then posts what can be, unless it is plugged,
     /// and outside the lock finishes the messages that are over. An error closes the connection.
-    fn update(self: &Arc<Self>, change: impl FnOnce(&mut State<U>) -> Result<(), Cause>) {
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut State<O>) -> Result<(), Cause>) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let mut result = change(state);
@@ -316,11 +371,11 @@ impl<U: Upper> Conn<U> {
         let mut flushed = false;
 
         if let Some(channel) = &mut state.channel {
-            if result.is_ok() && state.phase == Phase::Established && state.plug.is_free() {
+            if result.is_ok() && state.phase == Phase::Established {
                 result = channel.post();
             }
-            done = channel.done.take_all();
-            flushed = state.phase == Phase::Closing && channel.is_flushed();
+            done = channel.take_done();
+            flushed = state.phase == Phase::Closing && channel.qp.is_flushed();
         }
         if let Err(cause) = result {
             self.start_close(state, cause);
@@ -332,28 +387,14 @@ impl<U: Upper> Conn<U> {
             Ok(()) if flushed => self.wake(),
             Ok(()) => {}
         }
-        done.for_each(|tx| self.finish(tx));
-    }
-
-    /// Keeps other threads from posting until [`Self::unplug`] does it for them.
-    pub(super) fn plug(&self) {
-        self.state.lock().plug.hold();
-    }
-
-    pub(super) fn unplug(self: &Arc<Self>) {
-        self.update(|state| {
-            state.plug.release();
-            Ok(())
-        });
+        for tx in done {
+            self.finish(tx);
+        }
     }
 
     /// Queues `tx`. If it is an answer, the buffer of its request goes back first. A message
     /// of the upper layer's that comes too late goes back to the peer, for another connection.
-    pub(super) fn enqueue(
-        self: &Arc<Self>,
-        tx: Boxed<Tx<U>>,
-        request: Option<(Boxed<Rx<U>>, Release)>,
-    ) {
+    fn enqueue(self: &Arc<Self>, tx: TxBox<O>, request: Option<(RxBox<O>, Release)>) {
         let mut refused = None;
 
         self.update(|state| match (&mut state.channel, state.cause) {
@@ -361,7 +402,7 @@ impl<U: Upper> Conn<U> {
                 if let Some((rx, release)) = request {
                     channel.release(rx, release);
                 }
-                channel.enqueue(tx)
+                channel.engine.submit(tx)
             }
             (_, cause) => {
                 refused = Some((tx, cause.unwrap_or(Cause::Shutdown)));
@@ -372,9 +413,10 @@ impl<U: Upper> Conn<U> {
             return;
         };
 
-        tx.status = Err(cause.failure(Stage::Queued));
+        tx.state.status = Err(cause.failure(Stage::Queued));
         match tx.request() {
-            Some((header, mode, born)) => {
+            Some((mode, born)) => {
+                let header = tx.header;
                 let pending = PendingSend::resend(header, mode, self.recycle(tx), born);
 
                 pending.reroute(self, cause);
@@ -384,7 +426,7 @@ impl<U: Upper> Conn<U> {
     }
 
     /// Takes back a buffer that the upper layer has finished with.
-    pub(super) fn release(self: &Arc<Self>, rx: Boxed<Rx<U>>, release: Release) {
+    fn release(self: &Arc<Self>, rx: RxBox<O>, release: Release) {
         self.update(|state| {
             if let Some(channel) = &mut state.channel {
                 channel.release(rx, release);
@@ -394,7 +436,9 @@ impl<U: Upper> Conn<U> {
     }
 
     /// Gives the entries of `tx` back, and returns its message. May sleep.
-    fn recycle(&self, mut tx: Boxed<Tx<U>>) -> Option<U::Message> {
+    fn recycle(&self, mut tx: TxBox<O>) -> Option<Message<O>> {
+        task::might_sleep();
+
         let (message, mr) = tx.unload();
 
         if let Some(mr) = mr {
@@ -405,11 +449,11 @@ impl<U: Upper> Conn<U> {
     }
 
     /// Gives the entries of `tx` back, and then its message, with its status. May sleep.
-    pub(super) fn finish(&self, tx: Boxed<Tx<U>>) {
-        let outcome = tx.status;
+    fn finish(&self, tx: TxBox<O>) {
+        let outcome = tx.state.status;
 
         if let Some(message) = self.recycle(tx) {
-            U::finalize(self.interface(), message, outcome);
+            self.interface().finalize(message, outcome);
         }
     }
 
@@ -448,7 +492,7 @@ impl<U: Upper> Conn<U> {
     }
 }
 
-impl<U: Upper> WorkItem for Conn<U> {
+impl<O: ConnOwner> WorkItem for Conn<O> {
     type Pointer = Arc<Self>;
 
     // The larger steps are never inlined, lest their frames add up in this one.
@@ -480,8 +524,8 @@ impl<U: Upper> WorkItem for Conn<U> {
     }
 }
 
-impl<U: Upper> Task for Conn<U> {
+impl<O: ConnOwner> Task for Conn<O> {
     fn queue(&self) -> &WorkQueue {
-        &self.interface().dev.workqueues.conns
+        &self.context().workqueues.conns
     }
 }

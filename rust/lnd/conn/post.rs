@@ -1,213 +1,171 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting what is queued: as much as credits and the send queue allow, with one doorbell, and
-//! with only the last request signalled.
+//! The send queue's side of a channel: posting what the engine chooses, and telling it what has
+//! completed.
 //!
-//! To a peer that takes bundles, small messages also share a send, as *bundled messages* of the
-//! first. They gather by waiting for the completion of the doorbell before, so one that is alone
-//! never waits.
+//! All that may be posted goes with one doorbell, and only its last work request is signalled.
 
 use super::{
-    super::{
-        fifo::Boxed,
-        tx::{Tx, TxOp},
-        Upper,
-    },
-    channel::{Channel, INCONSISTENT},
+    channel::Channel,
     compose::{self, PostContext},
+    ConnOwner, TxBox,
 };
 use crate::{
+    lnd::tx::Tx,
     os::{params, time::Time, trace},
     proto::{
-        credits::{Queued, Source},
-        health::{Cause, Stage, Violation},
-        wire::{Kind, MsgHeader, Notice},
+        engine::{PostParams, SendRoom, TxOp, INCONSISTENT},
+        health::{Cause, Stage},
+        wire::Notice,
     },
-    rdma::Costs,
+    rdma::{Memory, SendStatus},
 };
 
-impl<U: Upper> Channel<U> {
+/// How far a message had come whose work requests ended with `status`.
+pub(super) fn stage_of(status: SendStatus) -> Stage {
+    match status {
+        SendStatus::Failed(_) => Stage::Flushed,
+        SendStatus::Done | SendStatus::Refused(_) | SendStatus::Abandoned => Stage::Sending,
+    }
+}
+
+/// Traces the end of the post of `head`, once for each message in it.
+pub(super) fn trace_completion<M: Memory>(conn: u64, head: &Tx<M>, status: SendStatus) {
+    for _ in 0..=head.bundled.len() {
+        trace::completion(conn, head.post_id, status);
+    }
+}
+
+impl<O: ConnOwner> Channel<O> {
+    /// Reposts its buffers, and then posts what the engine allows, unless it is plugged.
     pub(super) fn post(&mut self) -> Result<(), Cause> {
-        self.post_receives()?;
-        if self.hold_sends_until.is_some() || self.corked {
+        if self.engine.is_plugged() {
+            return Ok(());
+        }
+        self.qp.post_receives()?;
+        if !self.engine.may_post() {
             return Ok(());
         }
 
-        while !self.unreserved.is_empty() && self.flow.reserve() {
-            self.unreserved
-                .pop()
-                .into_iter()
-                .for_each(|tx| self.requests.push(tx));
-        }
-        if self.features.is_due() {
-            self.flow.want_noop();
-        }
-
-        let mut staged = false;
+        let params = PostParams {
+            bundle: params::bundle() != 0,
+            checksum: super::checksum(),
+        };
+        let mut added = false;
         let result = loop {
-            match self.stage_next() {
-                Ok(true) => staged = true,
+            match self.add_next(params) {
+                Ok(true) => added = true,
                 Ok(false) => break Ok(()),
                 Err(cause) => break Err(cause),
             }
         };
 
         self.note_stall();
-        match staged {
-            true => self.post_send().and(result),
-            false => result,
+        if added {
+            self.ring_doorbell(params)?;
         }
+        result
     }
 
-    fn bundles(&self) -> bool {
-        self.features.have_agreed(Notice::BUNDLES) && params::bundle() != 0
+    /// Adds the engine's next tx to the send queue. Returns whether there was one.
+    fn add_next(&mut self, params: PostParams) -> Result<bool, Cause> {
+        let mut sends = self.qp.pair.sends();
+        let costs = sends.costs();
+        let room = SendRoom {
+            free: sends.room(),
+            capacity: sends.capacity(),
+        };
+        let Some(mut tx) = self
+            .engine
+            .next_post(room, params, |tx| tx.work_requests(costs))?
+        else {
+            return Ok(false);
+        };
+
+        let context = PostContext {
+            conn: self.conn,
+            id: sends.next_number(),
+            invalidates: self.engine.peer_says(Notice::REMOTE_INVALIDATE),
+            counters: &mut self.counters,
+        };
+        // A NOOP was never queued, so its deadline runs from now.
+        let since = |tx: &Tx<_>| match tx.state.op {
+            TxOp::Noop => Time::now(),
+            _ => tx.state.since,
+        };
+        let since = tx.bundled.items().map(since).fold(since(&tx), Time::min);
+
+        tx.post_id = context.id;
+        if let Err(tx) = sends.add(tx, since, |tx, wrs| compose::build(tx, wrs, context)) {
+            // The engine saw room for it.
+            self.engine.failed(tx, INCONSISTENT, Stage::Queued);
+            return Err(INCONSISTENT);
+        }
+        Ok(true)
     }
 
-    fn post_send(&mut self) -> Result<(), Cause> {
+    fn ring_doorbell(&mut self, params: PostParams) -> Result<(), Cause> {
         self.trace_credits();
-        (self.last_sent, self.corked) = (Time::now(), self.bundles());
+        self.engine.doorbell(Time::now(), params);
 
-        let mut sends = self.qp.sends();
+        let mut sends = self.qp.pair.sends();
         #[cfg(ko2iblnd_test)]
-        if params::take_unsignalled() {
-            return sends.post_send().map_err(|_| INCONSISTENT);
+        let signalled = !params::take_unsignalled();
+        #[cfg(not(ko2iblnd_test))]
+        let signalled = true;
+
+        if signalled {
+            sends.signal();
         }
-        sends.signal();
         sends
             .post_send()
             .map_err(|error| Cause::Local("posting a send", error.to_errno()))
     }
 
-    /// Takes the next message that may be posted, if it `fits`.
-    fn take(&mut self, fits: impl FnOnce(&Tx<U>) -> bool) -> Option<(Boxed<Tx<U>>, Source)> {
-        let source = self.flow.next(Queued {
-            answers: !self.answers.is_empty(),
-            requests: !self.requests.is_empty(),
-        })?;
-        let queue = match source {
-            Source::Answer => &mut self.answers,
-            Source::Noop => &mut self.noops,
-            Source::Request => &mut self.requests,
-        };
+    /// Gives the engine the messages that the send queue has finished with. `cause` is why the
+    /// connection is closing, if it is.
+    pub(super) fn collect(&mut self, cause: Option<Cause>) -> Result<(), Cause> {
+        let mut result = Ok(());
 
-        fits(queue.front()?).then(|| Some((queue.pop()?, source)))?
+        while let Some((tx, status)) = self.qp.pair.sends().collect() {
+            result = result.and(self.completed(tx, status, cause.or(result.err())));
+        }
+        result
     }
 
-    /// Stages an invalidation, or one send and what goes before it. Returns whether there was any.
-    fn stage_next(&mut self) -> Result<bool, Cause> {
-        let sends = self.qp.sends();
-        let (room, half, costs) = (sends.room(), sends.capacity() / 2, sends.costs());
+    fn completed(
+        &mut self,
+        tx: TxBox<O>,
+        status: SendStatus,
+        cause: Option<Cause>,
+    ) -> Result<(), Cause> {
+        trace_completion(self.conn, &tx, status);
 
-        if let Some(tx) = (room > 0).then(|| self.invalidations.pop()).flatten() {
-            return self.add(tx).map(|()| true);
-        }
-        // A long transfer goes in parts, but not in crumbs.
-        let Some((mut tx, source)) = self.take(|tx| tx.slots(costs).min(half) <= room) else {
-            return Ok(false);
+        let blamed = match status {
+            SendStatus::Done => return self.engine.sent(tx, |rx| self.qp.recycle(rx)),
+            SendStatus::Failed(error) => self.qp.blame(error),
+            SendStatus::Refused(error) => Cause::Local("posting a send", error.to_errno()),
+            SendStatus::Abandoned => Cause::QueueError,
         };
-
-        // Otherwise only some of its writes fit, and the rest follows when they have completed.
-        if let Some(room) = room.checked_sub(tx.slots(costs)) {
-            let packed = self
-                .pack(&mut tx, source)
-                .and_then(|()| self.fill_bundle(&mut tx, room, costs));
-
-            if let Err(cause) = packed {
-                Tx::with_bundled(tx).for_each(|tx| self.abort(tx, cause, Stage::Queued));
-                return Err(cause);
-            }
-        }
-        self.add(tx).map(|()| true)
-    }
-
-    /// Adds to `head` the messages that fit its buffer, and whose own requests fit in `room`.
-    fn fill_bundle(&mut self, head: &mut Tx<U>, mut room: u32, costs: Costs) -> Result<(), Cause> {
-        let mut space = head.buffer.bytes().len().saturating_sub(head.size());
-
-        while self.bundles() {
-            let fits = |tx: &Tx<U>| !tx.is_large() && tx.size() <= space && tx.slots(costs) <= room;
-            let Some((mut member, source)) = self.take(fits) else {
-                break;
-            };
-
-            // It has no send of its own.
-            room -= member.slots(costs) - 1;
-            let packed = self.pack(&mut member, source);
-            space = space.saturating_sub(member.size());
-            head.bundled.push(member);
-            packed?;
-            self.counters.bundled += 1;
-        }
-        Ok(())
-    }
-
-    /// Gives `tx` its cookie and its credits, and writes its message.
-    fn pack(&mut self, tx: &mut Tx<U>, source: Source) -> Result<(), Cause> {
-        let opens = match tx.op {
-            TxOp::PutReq(_) => Some(Kind::PutReq),
-            TxOp::GetReq(_) => Some(Kind::GetReq),
-            TxOp::PutAck(_) => Some(Kind::PutAck),
-            _ => None,
-        };
-        let overdraft = Cause::Protocol(Violation::Overdraft);
-        let cookie = opens
-            .map(|kind| self.replies.open(kind).ok_or(overdraft))
-            .transpose()?;
-        let mut notice = None;
-
-        if source == Source::Noop {
-            (tx.since, notice) = (Time::now(), self.features.take());
-            self.counters.noops_sent += 1;
-        }
-        let msg_header = MsgHeader {
-            credits: self.flow.post(source),
-            checksum: super::checksum(),
-            ..self.msg_header
-        };
-
-        compose::encode(tx, &msg_header, cookie, notice).ok_or(INCONSISTENT)
-    }
-
-    fn add(&mut self, mut tx: Boxed<Tx<U>>) -> Result<(), Cause> {
-        let mut sends = self.qp.sends();
-        let context = PostContext {
-            conn: self.conn,
-            id: sends.next_number(),
-            invalidates: self.features.peer_says(Notice::REMOTE_INVALIDATE),
-            counters: &mut self.counters,
-        };
-
-        let bundled = tx.bundled.items().map(|member| member.since);
-        let since = bundled.fold(tx.since, Time::min);
-
-        tx.post_id = context.id;
-        // The caller saw room for it.
-        sends
-            .add(tx, since, |tx, requests| {
-                compose::build(tx, requests, context)
-            })
-            .map_err(|tx| {
-                Tx::with_bundled(tx).for_each(|tx| self.abort(tx, INCONSISTENT, Stage::Queued));
-                INCONSISTENT
-            })
+        self.engine
+            .failed(tx, cause.unwrap_or(blamed), stage_of(status));
+        Err(blamed)
     }
 
     fn trace_credits(&self) {
-        let (flow, stalled) = (&self.flow, self.stalled_since.is_some());
+        let credits = self.engine.credits();
 
         trace::credits(
             self.conn,
-            flow.credits(),
-            flow.reserved(),
-            flow.outstanding(),
-            stalled,
+            credits.credits(),
+            credits.reserved(),
+            credits.outstanding(),
+            self.stalled_since.is_some(),
         );
     }
 
     fn note_stall(&mut self) {
-        let stalled = !self.requests.is_empty() && self.flow.is_starved();
-
-        match (stalled, self.stalled_since) {
+        match (self.engine.is_stalled(), self.stalled_since) {
             (true, None) => {
                 self.stalled_since = Some(Time::now());
                 self.counters.stalls += 1;

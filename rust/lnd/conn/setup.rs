@@ -2,23 +2,18 @@
 
 //! The handshake, from either side. [`proto::cm`](crate::proto::cm) says what each event means.
 
-use super::{
-    super::{hca::Hca, Upper},
-    channel::Channel,
-    Conn, Control, Reply,
-};
+use super::{channel::Channel, Conn, ConnOwner, Control, Reply};
 use crate::{
+    lnd::{cq::QpOwner, hca::Hca, ni::Ni},
     os::{params, task, time::Time},
     proto::{
         cm::{Action, Event, State as Phase},
-        credits::CreditState,
-        errno,
+        engine, errno,
         handshake::{ConnConfig, UNPRIVILEGED_PORT},
         health::Cause,
         peer::{RemoteReject, Role},
         reject::Reject,
         tunables::Deadlines,
-        wire::Version,
     },
     rdma::{self, ConnParams, EventHandler, Id, QpEvent, QpHandler},
 };
@@ -35,10 +30,6 @@ use kernel::{
 /// dry must only slow a peer down.
 const RNR_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
-/// How long the accepting side of an iWARP connection waits for the other to send first.
-const IWARP_HOLD_MS: u64 = 1000;
-/// How long the connecting side waits for a sign that its first messages were noticed.
-const IWARP_FIRST_NOOP_MS: u64 = 500;
 /// How many of the highest privileged ports iWARP connections are spread over.
 const IWARP_PORTS: u64 = 360;
 
@@ -47,7 +38,7 @@ fn during(step: &'static str) -> impl Fn(Error) -> Cause {
     move |error| Cause::Local(step, error.to_errno())
 }
 
-impl<U: Upper> EventHandler for Conn<U> {
+impl<O: ConnOwner> EventHandler for Conn<O> {
     fn cm_event(this: &Arc<Self>, event: rdma::Event<'_>) {
         let event = match event {
             rdma::Event::AddrResolved => Event::AddrResolved,
@@ -64,7 +55,7 @@ impl<U: Upper> EventHandler for Conn<U> {
                 let mut state = this.state.lock();
 
                 state.reply = Some(Reply::Ack(
-                    state.config.check_ack(this.interface().endpoint, data),
+                    state.config.check_ack(this.context().endpoint, data),
                 ));
                 Event::Established
             }
@@ -97,7 +88,7 @@ fn read_rejection(how: rdma::Rejection<'_>) -> RemoteReject {
     }
 }
 
-impl<U: Upper> QpHandler for Conn<U> {
+impl<O: ConnOwner> QpHandler for Conn<O> {
     fn qp_event(this: &Arc<Self>, event: QpEvent) {
         match event {
             QpEvent::Traffic => this.signal(Event::Traffic),
@@ -110,7 +101,7 @@ impl<U: Upper> QpHandler for Conn<U> {
     }
 }
 
-impl<U: Upper> Conn<U> {
+impl<O: ConnOwner> Conn<O> {
     /// Takes the first step if it is due, and handles the pending events.
     pub(super) fn advance(self: &Arc<Self>, control: &mut Control) -> Result<(), Cause> {
         let Some(hca) = control.hca_ref.as_ref().map(|hca_ref| hca_ref.hca.clone()) else {
@@ -157,47 +148,47 @@ impl<U: Upper> Conn<U> {
                 self.enter(&mut self.state.lock(), Phase::ResolvingRoute);
                 let started = control
                     .id()?
-                    .resolve_route(self.interface().settings().tos, Deadlines::RESOLVE);
+                    .resolve_route(self.context().settings().tos, Deadlines::RESOLVE);
                 started.map_err(during("resolving the route"))
             }
             (Action::Connect, _) => self.connect(control, hca),
             (Action::CheckAck, Some(Reply::Ack(granted))) => {
-                self.establish(control, granted.map_err(Cause::BadAck)?)
+                self.establish(control, hca, granted.map_err(Cause::BadAck)?)
             }
             (Action::ReadReject, Some(Reply::Rejected(rejection))) => {
                 Err(Cause::Rejected(rejection))
             }
             (Action::CheckAck | Action::ReadReject, _) => Err(Cause::ConnectError),
-            (Action::Establish, _) => self.establish(control, config),
+            (Action::Establish, _) => self.establish(control, hca, config),
             (Action::NotifyAndEstablish, _) => {
                 // It fails if the CM has just seen the last packet after all, and always on iWARP.
                 let _ = control.id()?.notify_traffic();
-                self.establish(control, config)
+                self.establish(control, hca, config)
             }
         }
     }
 
     fn resolve(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<(), Cause> {
-        let dev = &self.interface().dev;
-        let id = Id::new(&dev.namespace, self.clone()).map_err(during("creating a CM id"))?;
+        let (interface, context) = (self.interface(), self.context());
+        let id = Id::new(&context.namespace, self.clone()).map_err(during("creating a CM id"))?;
         let id = control.id.insert(id);
 
-        bind(id, dev.local, hca.is_iwarp).map_err(|error| {
-            match (dev.lacks_port(error), params::use_privileged_port()) {
+        bind(id, context.address, hca.quirks.needs_distinct_ports).map_err(|error| {
+            match (interface.lacks_port(error), params::use_privileged_port()) {
                 (false, _) => during("binding to the local address")(error),
                 (true, 0) => Cause::Local("finding a free source port", errno::EADDRINUSE),
                 (true, _) => Cause::Local("finding a free privileged port", errno::EADDRINUSE),
             }
         })?;
         if !id
-            .device(&dev.workqueues.client)
+            .device(&context.workqueues.client)
             .is_ok_and(|(device, _)| device == *hca.device())
         {
-            dev.schedule_check();
+            interface.schedule_check();
             return Err(Cause::DeviceGone);
         }
 
-        let remote = SocketAddrV4::new(self.peer.nid.addr(), dev.local.port());
+        let remote = SocketAddrV4::new(self.peer.nid().addr(), context.address.port());
         id.resolve_addr(remote, Deadlines::RESOLVE)
             .map_err(during("resolving the address"))
     }
@@ -213,14 +204,19 @@ impl<U: Upper> Conn<U> {
             id.set_rnr_timer(RNR_TIMER)
                 .map_err(during("setting the RNR timer"))?;
         }
-        let mut channel =
-            Channel::new(self, id, hca, &config).map_err(during("creating the queues"))?;
-        channel.mtu = mtu;
-        channel
-            .reservation
-            .add_qp(channel.qp.key(), self)
+        let channel =
+            Channel::new(self, id, hca, &config, mtu).map_err(during("creating the queues"))?;
+        let qp = &channel.qp;
+
+        qp.reservation
+            .add_qp(qp.pair.key(), self)
             .map_err(during("joining a poller"))?;
-        self.state.lock().channel.insert(channel).post_receives()?;
+        self.state
+            .lock()
+            .channel
+            .insert(channel)
+            .qp
+            .post_receives()?;
 
         control.deadline = Time::now().after(self.interface().deadlines().handshake);
         Ok(config)
@@ -229,7 +225,7 @@ impl<U: Upper> Conn<U> {
     fn connect(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<(), Cause> {
         let request = self
             .open(control, hca)?
-            .request(self.interface().endpoint, super::checksum());
+            .request(self.context().endpoint, super::checksum());
 
         self.enter(&mut self.state.lock(), Phase::Connecting);
         control.announced = true;
@@ -241,9 +237,7 @@ impl<U: Upper> Conn<U> {
                 errno::ECONNREFUSED => Cause::Rejected(RemoteReject::NoListener),
                 errno::EHOSTUNREACH => Cause::NoAddress,
                 errno::ETIMEDOUT => Cause::ConnectTimeout,
-                _ if self.interface().dev.lacks_port(error) => {
-                    Cause::Rejected(RemoteReject::PortTaken)
-                }
+                _ if self.interface().lacks_port(error) => Cause::Rejected(RemoteReject::PortTaken),
                 _ => during("connecting")(error),
             })
     }
@@ -251,7 +245,7 @@ impl<U: Upper> Conn<U> {
     fn accept(self: &Arc<Self>, control: &mut Control, hca: &Hca) -> Result<(), Cause> {
         let ack = self
             .open(control, hca)?
-            .ack(self.interface().endpoint, super::checksum());
+            .ack(self.context().endpoint, super::checksum());
 
         control
             .id()?
@@ -261,36 +255,34 @@ impl<U: Upper> Conn<U> {
         Ok(())
     }
 
-    fn establish(self: &Arc<Self>, control: &mut Control, config: ConnConfig) -> Result<(), Cause> {
-        let (interface, now) = (self.interface(), Time::now());
-        let credits = interface.settings().credits;
+    fn establish(
+        self: &Arc<Self>,
+        control: &mut Control,
+        hca: &Hca,
+        config: ConnConfig,
+    ) -> Result<(), Cause> {
+        let credits = self.context().settings().credits;
+        let for_engine = engine::Config {
+            role: self.role,
+            header: config.msg_header(self.context().endpoint),
+            depth: config.depth,
+            high_water: credits.high_water(config.depth),
+            max_sends: credits.max_sends(config.depth),
+            active_sends_first: hca.quirks.active_sends_first,
+            invalidation_overtakes: hca.quirks.invalidation_overtakes,
+        };
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let (Some(channel), None) = (&mut state.channel, state.cause) else {
             return Ok(());
         };
 
-        channel.depth = config.depth;
-        channel.msg_header = config.msg_header(interface.endpoint);
-        channel.flow = CreditState::new(
-            config.version,
-            config.depth,
-            credits.high_water(config.depth),
-            credits.max_sends(config.depth),
-        );
-        channel.last_heard = Some(now);
-        if (self.role, config.version) == (Role::Active, Version::V2) {
-            channel.features.offer();
-        }
-        match self.role {
-            _ if !channel.is_iwarp => {}
-            Role::Active => channel.first_noop_at = Some(now.after(IWARP_FIRST_NOOP_MS)),
-            Role::Passive => channel.hold_sends_until = Some(now.after(IWARP_HOLD_MS)),
-        }
+        channel.engine.established(&for_engine, Time::now());
+        // The sends that waited and the answers to what came early go with one doorbell.
+        channel.engine.plug();
         let early = channel.early.take_all();
         state.config = config;
         self.enter(state, Phase::Established);
-        state.plug.hold();
         drop(guard);
 
         #[cfg(ko2iblnd_test)]
@@ -299,7 +291,9 @@ impl<U: Upper> Conn<U> {
         }
         control.handshake = None;
         self.peer.established(self, config);
-        early.for_each(|rx| self.receive(rx, Ok(())));
+        for rx in early {
+            self.receive(rx, Ok(()));
+        }
         self.unplug();
         Ok(())
     }
@@ -317,23 +311,24 @@ fn conn_params<'a>(hca: &Hca, private_data: &'a [u8]) -> ConnParams<'a> {
     ConnParams {
         private_data,
         retry_count: three_bits(params::retry_count()),
-        rnr_retry_count: match hca.shares_receives() {
-            true => RNR_FOR_EVER,
-            false => three_bits(params::rnr_retry_count()),
+        rnr_retry_count: if hca.shares_receives() {
+            RNR_FOR_EVER
+        } else {
+            three_bits(params::rnr_retry_count())
         },
         atomics: 0,
     }
 }
 
-/// Binds `id` to the address of `local`, at a privileged port if the parameter asks for one.
-fn bind(id: &Id, mut local: SocketAddrV4, is_iwarp: bool) -> Result {
+/// Binds `id` to the address of `local`, at a privileged port if the parameter asks for one. If
+/// ports must be `distinct`, the search starts at a random one.
+fn bind(id: &Id, mut local: SocketAddrV4, distinct: bool) -> Result {
     if params::use_privileged_port() == 0 {
         local.set_port(0);
         return id.bind(local, false);
     }
 
-    // TCP tells two connections to one peer apart only by this port.
-    let skipped = (u64::from(is_iwarp) * task::random() % IWARP_PORTS) as u16;
+    let skipped = (u64::from(distinct) * task::random() % IWARP_PORTS) as u16;
     let mut result = Err(EBUSY);
 
     for port in (1..UNPRIVILEGED_PORT - skipped).rev() {

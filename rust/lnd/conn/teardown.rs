@@ -10,27 +10,16 @@
 //! When the interface is stopping, the disconnect is left to the destruction of the CM id, except
 //! on iWARP.
 
-use super::{
-    super::{cq::PollMark, fifo::Fifo, tx::Tx, Upper},
-    channel::Channel,
-    Conn, Control,
-};
+use super::{channel::Channel, Conn, ConnOwner, Control};
 use crate::{
-    os::{fault, log, time::Time, trace},
+    lnd::{cq::PollMark, ni::Ni},
+    os::{fault, log, time::Time},
     proto::{
-        cm::State as Phase,
-        codec::Order,
-        handshake::LocalReject,
-        health::{Cause, Stage},
-        peer::Role,
-        reject::Reject,
+        cm::State as Phase, codec::Order, engine::INCONSISTENT, handshake::LocalReject,
+        health::Cause, peer::Role, reject::Reject,
     },
-    rdma::SendStatus,
 };
-use kernel::{
-    prelude::KBox,
-    sync::{atomic::Acquire, Arc},
-};
+use kernel::sync::{atomic::Acquire, Arc};
 
 /// How long a flush may take.
 const GRACE_MS: u64 = 2000;
@@ -49,7 +38,7 @@ pub(super) enum Progress {
     Overdue(PollMark),
 }
 
-impl<U: Upper> Conn<U> {
+impl<O: ConnOwner> Conn<O> {
     /// Takes teardown as far as it goes now. Returns when to go on, unless it is complete.
     #[inline(never)]
     pub(super) fn tear_down(self: &Arc<Self>, control: &mut Control, cause: Cause) -> Option<Time> {
@@ -79,19 +68,22 @@ impl<U: Upper> Conn<U> {
             state
                 .channel
                 .as_ref()
-                .and_then(|channel| channel.last_heard),
+                .and_then(|channel| channel.engine.last_heard()),
         );
         drop(state);
 
-        let is_iwarp = control.hca_ref.as_ref().is_some_and(|it| it.hca.is_iwarp);
+        let must_disconnect = control
+            .hca_ref
+            .as_ref()
+            .is_some_and(|it| it.hca.quirks.flush_needs_disconnect);
 
         fault::stall("disconnect");
         // If any of these fails, destroying the id and the queue pair has the same effect.
         match &control.id {
             // The CM keeps a disconnect until it is answered, and searches all that it keeps to
             // cancel one, which makes closing thousands quadratic. Destroying the id tells the peer
-            // too, a moment later, and keeps nothing. On iWARP only a disconnect flushes.
-            Some(id) if control.announced && cause == Cause::Shutdown && !is_iwarp => {
+            // too, a moment later, and keeps nothing.
+            Some(id) if control.announced && cause == Cause::Shutdown && !must_disconnect => {
                 _ = id.flush()
             }
             Some(id) if control.announced => _ = (id.disconnect(), id.flush()),
@@ -108,12 +100,16 @@ impl<U: Upper> Conn<U> {
         (control.progress, control.handshake) = (Progress::Disconnected, None);
         control.deadline = Time::now().after(GRACE_MS);
 
-        self.interface().history.closed(self.peer.nid, cause);
+        self.context().history.closed(self.peer.nid(), cause);
         let retried = self.peer.closing(self, &config, cause, last_heard);
         if cause.is_error() && !retried {
-            self.interface().dev.schedule_check();
+            self.interface().schedule_check();
             log_close(self, cause, last_heard.is_some());
         }
+        log::warn_on(
+            cause == INCONSISTENT,
+            "a connection lost track of a message",
+        );
         self.cpt.purge();
     }
 
@@ -125,15 +121,17 @@ impl<U: Upper> Conn<U> {
         };
 
         // Until that event it may take more shared buffers, which would be lost with it.
-        if channel.own_receives == 0 && !self.last_receive.load(Acquire) {
+        if channel.qp.own_receives == 0 && !self.last_receive.load(Acquire) {
             return false;
         }
         if control.progress == Progress::Disconnected {
             // Without the marker it is only the sends that are waited for.
-            let _ = channel.qp.sends().post_drain();
+            let _ = channel.qp.pair.sends().post_drain();
             control.progress = Progress::Marked;
         }
-        control.progress == Progress::Marked && channel.is_flushed() && !channel.qp.has_receives()
+        control.progress == Progress::Marked
+            && channel.qp.is_flushed()
+            && !channel.qp.pair.has_receives()
     }
 
     /// Whether the poller has handled what its queue held at the first call.
@@ -144,14 +142,14 @@ impl<U: Upper> Conn<U> {
         };
 
         if let Progress::Overdue(poll_mark) = control.progress {
-            return channel.reservation.has_polled_past(poll_mark);
+            return channel.qp.reservation.has_polled_past(poll_mark);
         }
-        control.progress = Progress::Overdue(channel.reservation.poll_mark());
+        control.progress = Progress::Overdue(channel.qp.reservation.poll_mark());
         false
     }
 
     fn destroy(self: &Arc<Self>, control: &mut Control, cause: Cause) {
-        let mut past = self.interface().past_counters.lock();
+        let mut past = self.context().past_counters.lock();
         let channel = self.state.lock().channel.take();
         let channel = channel.map(|mut channel| {
             past.add(&channel.traffic(Time::now()));
@@ -164,11 +162,15 @@ impl<U: Upper> Conn<U> {
             .unwrap_or_default();
         control.id = None;
         if !remains.is_empty() {
-            let mut past = self.interface().past_counters.lock();
+            let mut past = self.context().past_counters.lock();
 
-            remains.items().for_each(|tx| tx.count_in(&mut past));
+            for tx in remains.items() {
+                tx.count_in(&mut past);
+            }
         }
-        remains.for_each(|tx| self.finish(tx));
+        for tx in remains {
+            self.finish(tx);
+        }
 
         self.enter(&mut self.state.lock(), Phase::Closed);
         self.peer.closed(self);
@@ -176,8 +178,8 @@ impl<U: Upper> Conn<U> {
     }
 }
 
-fn log_close<U: Upper>(conn: &Conn<U>, cause: Cause, was_established: bool) {
-    let peer = conn.peer.nid;
+fn log_close<O: ConnOwner>(conn: &Conn<O>, cause: Cause, was_established: bool) {
+    let peer = conn.peer.nid();
 
     // Each kind of line has its own limit, so that a flood of one doesn't hide the others.
     match (cause, was_established, conn.role) {
@@ -185,43 +187,5 @@ fn log_close<U: Upper>(conn: &Conn<U>, cause: Cause, was_established: bool) {
         (_, true, _) => log::problem!("lost a connection to {peer}: {cause}"),
         (_, false, Role::Active) => log::problem!("cannot connect to {peer}: {cause}"),
         (_, false, Role::Passive) => log::problem!("cannot accept {peer}: {cause}"),
-    }
-}
-
-impl<U: Upper> Channel<U> {
-    /// Destroys the queue pair. Returns the messages that were left, each with its status.
-    #[inline(never)]
-    fn destroy(boxed: KBox<Self>, cause: Cause) -> Fifo<Tx<U>> {
-        let this = KBox::into_inner(boxed);
-        let mut remains = Fifo::default();
-        let mut abort = |mut tx: super::Boxed<Tx<U>>, stage| {
-            if tx.abort(cause, stage) {
-                remains.push(tx);
-            }
-        };
-
-        this.reservation.remove_qp(this.qp.key());
-        this.qp.destroy(|tx, send_status| {
-            let stage = match send_status {
-                SendStatus::Failed(_) => Stage::Flushed,
-                SendStatus::Done | SendStatus::Refused(_) | SendStatus::Abandoned => Stage::Sending,
-            };
-            let id = tx.post_id;
-
-            for tx in Tx::with_bundled(tx) {
-                trace::completion(this.conn, id, send_status);
-                abort(tx, stage);
-            }
-        });
-        this.replies.abandon(|tx| abort(tx, Stage::Answer));
-        for queue in [
-            this.invalidations,
-            this.answers,
-            this.requests,
-            this.unreserved,
-        ] {
-            queue.for_each(|tx| abort(tx, Stage::Queued));
-        }
-        remains
     }
 }

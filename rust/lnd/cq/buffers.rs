@@ -2,17 +2,14 @@
 
 //! A shared CQ's receive buffers: its spares, and keeping its shared receive queue filled.
 
-use super::{
-    super::{
-        cpt::AllocContext,
-        fifo::{Boxed, Fifo},
-        incoming::Rx,
-        Upper,
-    },
-    Queues, SharedCq, BATCH,
-};
+use super::{QpOwner, Queues, SharedCq, BATCH};
 use crate::{
-    os::{fault, work},
+    lnd::{
+        fifo::{Boxed, Fifo},
+        hca::AllocContext,
+        rx::Rx,
+    },
+    os::{fault, task, work},
     rdma::SrqHandler,
 };
 use kernel::{
@@ -28,14 +25,15 @@ const REFILL_STEP: usize = 8;
 /// The spares that refilling leaves, so that bundles can be taken apart when memory is short.
 const RESERVE: usize = 32;
 
-impl<U: Upper> SharedCq<U> {
+impl<C: QpOwner> SharedCq<C> {
     /// The spares that a shared CQ starts with.
-    pub(super) fn first_spares(alloc: &AllocContext) -> Result<Fifo<Rx<U>>> {
+    pub(super) fn first_spares(alloc: &AllocContext) -> Result<Fifo<Rx<C>>> {
         Fifo::filled(RESERVE, || Rx::new(alloc))
     }
 
     /// A buffer that no queue has. May sleep.
-    pub(in super::super) fn spare(&self) -> Result<Boxed<Rx<U>>> {
+    pub(in crate::lnd) fn spare(&self) -> Result<Boxed<Rx<C>>> {
+        task::might_sleep();
         fault::check(ENOMEM)?;
         let mut inner = self.inner.lock();
 
@@ -47,7 +45,7 @@ impl<U: Upper> SharedCq<U> {
         Rx::new(&alloc)
     }
 
-    pub(super) fn recycle(&self, rx: Boxed<Rx<U>>) {
+    pub(super) fn recycle(&self, rx: Boxed<Rx<C>>) {
         let mut inner = self.inner.lock();
 
         // What the upper layer held for long has been replaced, and would only pile up here.
@@ -58,7 +56,7 @@ impl<U: Upper> SharedCq<U> {
 
     /// Fills the shared receive queue to its level. Buffers that the upper layer holds are
     /// replaced, so that no peer can starve the others.
-    pub(super) fn refill(&self, queues: &Queues<U>) -> Result {
+    pub(super) fn refill(&self, queues: &Queues<C>) -> Result {
         let Some(srq) = &queues.srq else {
             return Ok(());
         };
@@ -74,11 +72,9 @@ impl<U: Upper> SharedCq<U> {
         let surplus = inner.spares.len().saturating_sub(RESERVE);
         let mut buffers = Fifo::default();
 
-        inner
-            .spares
-            .by_ref()
-            .take(missing.min(surplus))
-            .for_each(|rx| buffers.push(rx));
+        for rx in inner.spares.by_ref().take(missing.min(surplus)) {
+            buffers.push(rx);
+        }
         drop(inner);
 
         let made = (buffers.len()..missing)
@@ -87,7 +83,7 @@ impl<U: Upper> SharedCq<U> {
     }
 
     /// Asks for notice when the shared receive queue runs low, unless it can't be raised anyway.
-    pub(super) fn watch_level(&self, queues: &Queues<U>) {
+    pub(super) fn watch_level(&self, queues: &Queues<C>) {
         let level = self.summary().srq_level;
 
         if let Some(srq) = queues.srq.as_ref().filter(|_| level < self.srq_depth) {
@@ -96,7 +92,7 @@ impl<U: Upper> SharedCq<U> {
         }
     }
 
-    pub(super) fn replenish(&self, queues: &Queues<U>) -> Result {
+    pub(super) fn replenish(&self, queues: &Queues<C>) -> Result {
         let low = self.low.load(Relaxed) && self.low.xchg(false, Full);
 
         if low {
@@ -113,7 +109,7 @@ impl<U: Upper> SharedCq<U> {
     }
 }
 
-impl<U: Upper> SrqHandler for SharedCq<U> {
+impl<C: QpOwner> SrqHandler for SharedCq<C> {
     fn running_low(this: &Arc<Self>) {
         this.low.store(true, Relaxed);
         work::wake(this);

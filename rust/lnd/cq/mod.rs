@@ -1,23 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A shared CQ: a completion queue that some connections share, the work item that polls it, and on
-//! InfiniBand and RoCE the receive queue that they share.
+//! Completion queues that connections share.
+//!
+//! A [`SharedCq`] owns a completion queue, the work item that polls it, and on InfiniBand and RoCE
+//! the receive queue that its connections share. It knows them only as [`QpOwner`]s, and calls them
+//! with no spinlock held. `poller` is held while polling, and `inner` is a leaf.
+//!
+//! When a queue pair fails, all its work requests complete at once, and an overflow would break
+//! every connection on the queue. So each takes a [`CqReservation`] for all that it can post.
 
 mod buffers;
 mod poller;
 
 use self::poller::Poller;
 use super::{
-    conn::Conn,
-    cpt::AllocContext,
-    driver::Workqueues,
     fifo::{Boxed, Fifo},
-    incoming::Rx,
-    walk, Upper,
+    hca::AllocContext,
+    rx::Rx,
+    walk,
+    workqueues::Workqueues,
 };
 use crate::{
     os::{mem, work},
-    rdma::{Cq, Srq},
+    proto::placement::CqLoad,
+    rdma::{Completion, Cq, Srq, WcError},
 };
 use kernel::{
     impl_has_work, new_mutex, new_spinlock, new_work,
@@ -37,14 +43,28 @@ const BATCH: usize = 64;
 const SRQ_FLOOR: u32 = 64;
 const SRQ_DEPTH: u32 = 1023;
 
+/// The owner of a queue pair, as its poller sees it. These may sleep.
+pub(crate) trait QpOwner: Send + Sync + Sized + 'static {
+    /// Keeps other threads from posting until [`unplug`](Self::unplug) does it for them.
+    fn plug(&self);
+
+    fn unplug(self: &Arc<Self>);
+
+    /// Handles a completion of its send queue, or of its own receive queue.
+    fn complete(self: &Arc<Self>, completion: Completion<'_>);
+
+    /// Handles a buffer that a receive queue has given back. The caller has plugged it.
+    fn receive(self: &Arc<Self>, rx: Boxed<Rx<Self>>, status: Result<(), WcError>);
+}
+
 /// What a shared CQ's queue pairs are made with.
-pub(super) struct Queues<U: Upper> {
+pub(super) struct Queues<C: QpOwner> {
     pub(super) cq: Arc<Cq>,
-    pub(super) srq: Option<Arc<Srq<Boxed<Rx<U>>>>>,
+    pub(super) srq: Option<Arc<Srq<Boxed<Rx<C>>>>>,
     pub(super) alloc: AllocContext,
 }
 
-impl<U: Upper> Clone for Queues<U> {
+impl<C: QpOwner> Clone for Queues<C> {
     fn clone(&self) -> Self {
         Self {
             cq: self.cq.clone(),
@@ -76,15 +96,15 @@ pub(super) struct PollMark {
     completions: u64,
 }
 
-struct SharedCqInner<U: Upper> {
+struct SharedCqInner<C: QpOwner> {
     /// `None` once the shared CQ has stopped.
-    queues: Option<Queues<U>>,
+    queues: Option<Queues<C>>,
     /// By the key of their queue pairs.
-    members: RBTree<usize, Arc<Conn<U>>>,
+    members: RBTree<usize, Arc<C>>,
     /// Taken entries of destroyed queue pairs, whose completions may not all have been polled.
     draining: u32,
     /// Buffers for the shared receive queue, and for messages that are copied out of bundles.
-    spares: Fifo<Rx<U>>,
+    spares: Fifo<Rx<C>>,
     /// Whether the shared receive queue is short because memory was.
     starved: bool,
     /// The number of the last poll that emptied the queue.
@@ -94,10 +114,10 @@ struct SharedCqInner<U: Upper> {
     summary: Summary,
 }
 
-impl<U: Upper> Unpin for SharedCqInner<U> {}
+impl<C: QpOwner> Unpin for SharedCqInner<C> {}
 
 #[pin_data]
-pub(super) struct SharedCq<U: Upper> {
+pub(super) struct SharedCq<C: QpOwner> {
     pub(super) serial: u64,
     workqueues: Workqueues,
     pub(super) cpu: Option<u32>,
@@ -106,34 +126,34 @@ pub(super) struct SharedCq<U: Upper> {
     srq_depth: u32,
     low: Atomic<bool>,
     #[pin]
-    poller: Mutex<Option<Poller<U>>>,
+    poller: Mutex<Option<Poller<C>>>,
     #[pin]
-    inner: SpinLock<SharedCqInner<U>>,
+    inner: SpinLock<SharedCqInner<C>>,
     #[pin]
     work: Work<Self>,
 }
 
 impl_has_work! {
-    impl{U: Upper} HasWork<Self> for SharedCq<U> { self.work }
+    impl{C: QpOwner} HasWork<Self> for SharedCq<C> { self.work }
 }
 
 /// Room in a shared CQ for the whole flush of one queue pair. It must outlive that.
-pub(super) struct CqReservation<U: Upper> {
-    cq: Arc<SharedCq<U>>,
+pub(super) struct CqReservation<C: QpOwner> {
+    cq: Arc<SharedCq<C>>,
     entries: u32,
 }
 
-impl<U: Upper> CqReservation<U> {
-    pub(super) fn queues(&self) -> Result<Queues<U>> {
+impl<C: QpOwner> CqReservation<C> {
+    pub(super) fn queues(&self) -> Result<Queues<C>> {
         self.cq.inner.lock().queues.clone().ok_or(ENODEV)
     }
 
-    pub(super) fn cq(&self) -> &Arc<SharedCq<U>> {
+    pub(super) fn cq(&self) -> &Arc<SharedCq<C>> {
         &self.cq
     }
 
     /// Has the completions of the queue pair `key` go to `conn`.
-    pub(super) fn add_qp(&self, key: usize, conn: &Arc<Conn<U>>) -> Result {
+    pub(super) fn add_qp(&self, key: usize, conn: &Arc<C>) -> Result {
         let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
 
         self.cq
@@ -174,12 +194,12 @@ impl<U: Upper> CqReservation<U> {
     }
 
     /// Gives a buffer back to the shared receive queue.
-    pub(super) fn recycle(&self, rx: Boxed<Rx<U>>) {
+    pub(super) fn recycle(&self, rx: Boxed<Rx<C>>) {
         self.cq.recycle(rx);
     }
 }
 
-impl<U: Upper> Drop for CqReservation<U> {
+impl<C: QpOwner> Drop for CqReservation<C> {
     fn drop(&mut self) {
         let mut inner = self.cq.inner.lock();
 
@@ -190,7 +210,7 @@ impl<U: Upper> Drop for CqReservation<U> {
     }
 }
 
-impl<U: Upper> SharedCq<U> {
+impl<C: QpOwner> SharedCq<C> {
     /// A shared CQ that polls on or near `cpu`. Its queues hold it until it is
     /// [stopped](Self::stop).
     pub(super) fn start(
@@ -200,11 +220,12 @@ impl<U: Upper> SharedCq<U> {
         is_overflow: bool,
     ) -> Result<Arc<Self>> {
         let hca = &alloc.hca;
-        let entries = match is_overflow {
-            true => OVERFLOW_CQ_ENTRIES,
-            false => CQ_ENTRIES,
-        }
-        .min(hca.can.cq_entries);
+        let wanted = if is_overflow {
+            OVERFLOW_CQ_ENTRIES
+        } else {
+            CQ_ENTRIES
+        };
+        let entries = wanted.min(hca.can.cq_entries);
         let srq_depth =
             SRQ_DEPTH.min(hca.can.srq_depth).min(entries / 2) * u32::from(hca.shares_receives());
         let summary = Summary {
@@ -217,7 +238,7 @@ impl<U: Upper> SharedCq<U> {
             serial: walk::serial(),
             workqueues: workqueues.clone(),
             cpu,
-            is_unbound: hca.completes_in_workers(),
+            is_unbound: hca.quirks.completes_in_workers,
             srq_depth,
             low: Atomic::new(false),
             poller <- new_mutex!(None),
@@ -262,11 +283,15 @@ impl<U: Upper> SharedCq<U> {
         drop((poller, rest));
     }
 
-    /// The entries of its completion queue that no connection has.
-    pub(super) fn room(&self) -> u32 {
-        let summary = self.summary();
+    pub(super) fn load(&self) -> CqLoad {
+        let Summary {
+            capacity, taken, ..
+        } = self.summary();
 
-        summary.capacity - summary.taken
+        CqLoad {
+            taken,
+            free: capacity - taken,
+        }
     }
 
     pub(super) fn summary(&self) -> Summary {
@@ -274,7 +299,7 @@ impl<U: Upper> SharedCq<U> {
     }
 
     /// Takes `entries` of the completion queue, if that many are left.
-    pub(super) fn reserve(self: &Arc<Self>, entries: u32) -> Option<CqReservation<U>> {
+    pub(super) fn reserve(self: &Arc<Self>, entries: u32) -> Option<CqReservation<C>> {
         let summary = &mut self.inner.lock().summary;
 
         summary.taken = summary

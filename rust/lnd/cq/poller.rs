@@ -5,10 +5,7 @@
 //! It never runs twice at once and runs again if woken meanwhile, so the queue has one consumer and
 //! no wake-up is lost.
 
-use super::{
-    super::{conn::Conn, Upper},
-    Queues, SharedCq, BATCH,
-};
+use super::{QpOwner, Queues, SharedCq, BATCH};
 use crate::{
     os::{
         fault, log,
@@ -24,17 +21,17 @@ use kernel::{prelude::*, sync::Arc, workqueue::WorkItem};
 const BUDGET: usize = 4;
 
 /// What only the work item uses.
-pub(super) struct Poller<U: Upper> {
-    queues: Queues<U>,
+pub(super) struct Poller<C: QpOwner> {
+    queues: Queues<C>,
     batch: Batch,
-    /// The connections whose turn is held for this batch, by the key of their queue pairs.
-    touched: KVec<(usize, Arc<Conn<U>>)>,
+    /// The connections that are plugged for this batch, by the key of their queue pairs.
+    touched: KVec<(usize, Arc<C>)>,
 }
 
-impl<U: Upper> Unpin for Poller<U> {}
+impl<C: QpOwner> Unpin for Poller<C> {}
 
-impl<U: Upper> Poller<U> {
-    pub(super) fn new(queues: Queues<U>) -> Result<Self> {
+impl<C: QpOwner> Poller<C> {
+    pub(super) fn new(queues: Queues<C>) -> Result<Self> {
         Ok(Self {
             queues,
             batch: Batch::new(BATCH)?,
@@ -43,13 +40,13 @@ impl<U: Upper> Poller<U> {
     }
 }
 
-impl<U: Upper> SharedCq<U> {
-    /// Finds the connection of `completion`, and holds its turn until the end of the batch.
+impl<C: QpOwner> SharedCq<C> {
+    /// Finds the connection of `completion`, and plugs it until the end of the batch.
     fn touch<'a>(
         &self,
-        touched: &'a mut KVec<(usize, Arc<Conn<U>>)>,
+        touched: &'a mut KVec<(usize, Arc<C>)>,
         completion: &Completion<'_>,
-    ) -> Option<&'a Arc<Conn<U>>> {
+    ) -> Option<&'a Arc<C>> {
         let key = completion.queue_pair();
 
         if let Some(index) = touched.iter().rposition(|(known, _)| *known == key) {
@@ -72,7 +69,7 @@ impl<U: Upper> SharedCq<U> {
             queues,
             batch,
             touched,
-        }: &mut Poller<U>,
+        }: &mut Poller<C>,
         woken: bool,
     ) -> bool {
         let draining = self.inner.lock().draining;
@@ -106,7 +103,9 @@ impl<U: Upper> SharedCq<U> {
 
             log::problem!("refilling a shared receive queue failed with {error}");
         }
-        touched.drain_all().for_each(|(_, conn)| conn.unplug());
+        for (_, conn) in touched.drain_all() {
+            conn.unplug();
+        }
 
         let mut inner = self.inner.lock();
         inner.starved = refilled.is_err();
@@ -122,7 +121,7 @@ impl<U: Upper> SharedCq<U> {
     }
 }
 
-impl<U: Upper> WorkItem for SharedCq<U> {
+impl<C: QpOwner> WorkItem for SharedCq<C> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
@@ -141,11 +140,12 @@ impl<U: Upper> WorkItem for SharedCq<U> {
     }
 }
 
-impl<U: Upper> Task for SharedCq<U> {
+impl<C: QpOwner> Task for SharedCq<C> {
     fn queue(&self) -> &WorkQueue {
-        match self.is_unbound {
-            true => &self.workqueues.unbound_pollers,
-            false => &self.workqueues.pollers,
+        if self.is_unbound {
+            &self.workqueues.unbound_pollers
+        } else {
+            &self.workqueues.pollers
         }
     }
 
@@ -154,7 +154,7 @@ impl<U: Upper> Task for SharedCq<U> {
     }
 }
 
-impl<U: Upper> CqHandler for SharedCq<U> {
+impl<C: QpOwner> CqHandler for SharedCq<C> {
     fn completions_ready(this: &Arc<Self>) {
         work::wake(this);
     }

@@ -2,11 +2,12 @@
 
 //! How connections and requests have ended.
 
-use super::{
-    super::{stats::CloseEvent, Interface, Upper},
-    Report,
-};
+use super::Report;
 use crate::{
+    lnd::{
+        interface::{Interface, Upper},
+        stats::CloseEvent,
+    },
     os::debugfs::Text,
     proto::{health::Cause, nid::Nid, reject::RejectReason},
 };
@@ -19,7 +20,7 @@ impl Report for Counters {
     const NAME: &'static CStr = c"counters";
 
     fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let counts = interface.history.counts();
+        let counts = interface.context.history.counts();
         let groups: [(&str, &[&str], &[u64]); 4] = [
             ("close", &Cause::NAMES, &counts.closes),
             ("reject_sent", &RejectReason::NAMES, &counts.rejects_sent),
@@ -52,7 +53,7 @@ impl Report for Closes {
     fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
         let nid = interface.nid();
 
-        for (micros, event) in interface.history.latest() {
+        for (micros, event) in interface.context.history.latest() {
             write!(
                 out,
                 "ni={nid} time={}.{:06} ",

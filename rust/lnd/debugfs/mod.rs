@@ -2,8 +2,8 @@
 
 //! The files in debugfs. `Documentation/ABI/testing/debugfs-ko2iblnd` describes them.
 //!
-//! Each line is a record of `key=value` pairs. A lock is held only while one object is copied, so
-//! reading doesn't hold traffic up.
+//! They only read the other parts. Each line is a record of `key=value` pairs. A lock is held only
+//! while one object is copied, so reading doesn't hold traffic up.
 
 mod closes;
 #[cfg(ko2iblnd_lnet)]
@@ -11,10 +11,15 @@ mod peer_log;
 mod resources;
 mod traffic;
 
-use super::{driver::Registry, Interface, Upper};
+use super::{
+    dev,
+    interface::{Interface, Upper},
+};
 use crate::os::debugfs::{Directory, File, Text};
 use core::{fmt, marker::PhantomData};
 use kernel::{prelude::*, sync::Arc};
+
+type Registry<U> = dev::Registry<Interface<U>>;
 
 /// A file that has some records for each interface.
 trait Report {

@@ -2,8 +2,11 @@
 
 //! One peer's state in the kernel's log, which is where `lnetctl debug peer` is known to put it.
 
-use super::super::{Interface, Upper};
-use crate::{os::log, proto::nid::Nid};
+use crate::{
+    lnd::interface::{Interface, Upper},
+    os::log,
+    proto::nid::Nid,
+};
 
 impl<U: Upper> Interface<U> {
     /// Logs the peer `nid` and its connections, if there is such a peer. The keys are debugfs's.

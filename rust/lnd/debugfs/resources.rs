@@ -2,27 +2,25 @@
 
 //! Pools and pollers.
 
-use super::{
-    super::{
-        cpt::HcaResources,
-        pool::{Entry, Pool},
-        Interface, Upper,
-    },
-    Maybe, Report,
-};
+use super::{Maybe, Report};
 use crate::{
+    lnd::{
+        cpt::{CptUser, HcaResources},
+        interface::{Interface, Upper},
+        pool::{Entry, Pool, Resume},
+    },
     os::debugfs::Text,
     proto::{nid::Nid, wire::MAX_MESSAGE},
 };
 use core::fmt;
 use kernel::{prelude::*, time::msecs_to_jiffies};
 
-fn pool_memory<U: Upper, E: Entry<U>>(pool: &Pool<U, E>) -> usize {
-    pool.summary().pool_state.size() as usize * E::BYTES as usize
+fn pool_memory<E: Entry, W: Resume<E>>(pool: &Pool<E, W>) -> usize {
+    pool.summary().counts.size() as usize * E::BYTES as usize
 }
 
 /// The memory of all pools and shared receive buffers.
-pub(super) fn memory<U: Upper>(resources: &HcaResources<U>) -> usize {
+pub(super) fn memory<C: CptUser>(resources: &HcaResources<C>) -> usize {
     let per_cpt = resources.cpts.iter().map(|cpt| {
         let buffers: usize = cpt.cqs().map(|cq| cq.summary().srq_level as usize).sum();
 
@@ -35,22 +33,22 @@ pub(super) fn memory<U: Upper>(resources: &HcaResources<U>) -> usize {
 pub(super) struct Pools;
 
 impl Pools {
-    fn line<U: Upper, E: Entry<U>>(
+    fn line<E: Entry, W: Resume<E>>(
         nid: Nid,
         index: usize,
-        pool: &Pool<U, E>,
+        pool: &Pool<E, W>,
         out: &mut Text<'_>,
     ) -> fmt::Result {
         let summary = pool.summary();
-        let (pool_state, counters) = (&summary.pool_state, &summary.counters);
+        let (counts, counters) = (&summary.counts, &summary.counters);
 
         write!(out, "ni={nid} partition={index} pool={} ", E::NAME)?;
         write!(
             out,
             "size={} free={} limit={} ",
-            pool_state.size(),
-            pool_state.free(),
-            pool_state.limit()
+            counts.size(),
+            counts.free(),
+            counts.limit()
         )?;
         write!(out, "memory={} ", pool_memory(pool))?;
         write!(

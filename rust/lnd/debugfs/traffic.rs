@@ -2,11 +2,13 @@
 
 //! Interfaces, peers and connections, and what they have carried.
 
-use super::{
-    super::{conn::Conn, stats::Counters, Interface, Upper},
-    resources, Maybe, Report,
-};
+use super::{resources, Maybe, Report};
 use crate::{
+    lnd::{
+        interface::{Interface, InterfaceConn, Upper},
+        ni::Ni,
+        stats::Counters,
+    },
     os::{debugfs::Text, params, task, time::Time},
     proto::{cm::State, peer::Role},
 };
@@ -29,7 +31,7 @@ struct Totals {
 
 impl Totals {
     #[inline(never)]
-    fn add<U: Upper>(&mut self, conns: impl Iterator<Item = Arc<Conn<U>>>) {
+    fn add<U: Upper>(&mut self, conns: impl Iterator<Item = Arc<InterfaceConn<U>>>) {
         for conn in conns {
             let summary = conn.summary();
 
@@ -49,7 +51,7 @@ impl Totals {
     /// With the traffic of the interface's past connections too.
     #[inline(never)]
     fn of_interface<U: Upper>(interface: &Interface<U>) -> Self {
-        let past = interface.past_counters.lock();
+        let past = interface.context.past_counters.lock();
         let mut totals = Self {
             traffic: *past,
             ..Self::default()
@@ -81,7 +83,7 @@ impl Report for Interfaces {
         write!(
             out,
             "stamp={} credits={} ",
-            interface.endpoint.incarnation, settings.credits.credits
+            interface.context.endpoint.incarnation, settings.credits.credits
         )?;
         write!(out, "peer_credits={} ", settings.credits.peer_credits)?;
         write!(
@@ -115,7 +117,7 @@ impl Report for Interfaces {
             out,
             "keepalive={} partitions={} ",
             params::keepalive(),
-            interface.cpt_cpus.len()
+            interface.context.cpt_cpus.len()
         )?;
         write!(
             out,
@@ -130,7 +132,7 @@ impl Report for Interfaces {
             out,
             "conns={} handshakes={} ",
             totals.established,
-            interface.handshakes.count()
+            interface.context.handshakes.count()
         )?;
         writeln!(out, "memory={} {}", totals.memory + shared, totals.traffic)
     }

@@ -2,14 +2,12 @@
 
 //! A dev's listener on an RDMA device, and the reasons why it may have none.
 
-use super::{
-    super::{hca::Hca, Upper},
-    Dev,
-};
+use super::{Dev, DevUser};
 use crate::{
+    lnd::hca::Hca,
     os::{params, time::Time},
     proto::errno::{self, Described},
-    rdma::{Event, EventHandler, Id, Listener, Watch, Watcher},
+    rdma::{ConnectRequest, Event, EventHandler, Id, Listener, RequestHandler, Watch, Watcher},
 };
 use core::{fmt, net::SocketAddrV4};
 use kernel::{prelude::*, sync::Arc};
@@ -66,9 +64,9 @@ impl fmt::Display for Unbound {
     }
 }
 
-impl<U: Upper> Dev<U> {
+impl<I: DevUser> Dev<I> {
     /// Whether `error`, from using a port of this address, is for want of that port.
-    pub(in super::super) fn lacks_port(&self, error: Error) -> bool {
+    pub(in crate::lnd) fn lacks_port(&self, error: Error) -> bool {
         Id::may_lack_port(error) && self.find_link().is_some_and(|link| link.has_address)
     }
 
@@ -86,9 +84,12 @@ impl<U: Upper> Dev<U> {
         let (device, port) = listener
             .device(&self.workqueues.client)
             .map_err(of_listener)?;
-        let hca = Hca::new(&device, port).map_err(|error| match error == ENOTSUPP {
-            true => Unbound::Unsuitable,
-            false => of_device(error),
+        let hca = Hca::new(&device, port).map_err(|error| {
+            if error == ENOTSUPP {
+                Unbound::Unsuitable
+            } else {
+                of_device(error)
+            }
         })?;
         let watch = device.watch(self.clone()).map_err(of_device)?;
 
@@ -120,13 +121,19 @@ impl<U: Upper> Dev<U> {
     }
 }
 
-impl<U: Upper> Watcher for Dev<U> {
+impl<I: DevUser> RequestHandler for Dev<I> {
+    fn connect_request(this: &Arc<Self>, request: ConnectRequest<'_>) {
+        I::connect_request(this, request);
+    }
+}
+
+impl<I: DevUser> Watcher for Dev<I> {
     fn device_changed(self: Arc<Self>) {
         self.schedule_check();
     }
 }
 
-impl<U: Upper> EventHandler for Dev<U> {
+impl<I: DevUser> EventHandler for Dev<I> {
     fn cm_event(this: &Arc<Self>, _event: Event<'_>) {
         this.schedule_check();
     }

@@ -6,7 +6,7 @@
 //! interfaces into line. It lets go of a device that is being removed, and takes up whichever
 //! device has the address when there is one again.
 
-use super::{super::Upper, binding::Unbound, Control, Dev};
+use super::{binding::Unbound, Control, Dev, DevUser};
 use crate::{
     os::{
         log,
@@ -26,7 +26,7 @@ const TICK_MS: u64 = 1000;
 /// How often the link and the device are looked at when nothing is said to have changed.
 const CHECK_MS: u64 = 10_000;
 
-impl<U: Upper> Dev<U> {
+impl<I: DevUser> Dev<I> {
     /// Leaves a device that is going or no longer has the address.
     fn leave_device(self: &Arc<Self>) {
         let mut control = self.control.lock();
@@ -46,7 +46,7 @@ impl<U: Upper> Dev<U> {
     }
 
     /// Takes up the device that has the address, unless it has one.
-    fn take_up_device(self: &Arc<Self>, control: &mut Control<U>) {
+    fn take_up_device(self: &Arc<Self>, control: &mut Control<I>) {
         if let Err(before) = control.binding {
             control.binding = self.bind();
             match &control.binding {
@@ -62,7 +62,7 @@ impl<U: Upper> Dev<U> {
         }
 
         // These have no connections, so nothing here waits for one.
-        for interface in self.interfaces().filter(|it| it.resources().is_none()) {
+        for interface in self.interfaces().filter(|it| !it.is_attached()) {
             let attached = control
                 .binding
                 .as_ref()
@@ -75,9 +75,9 @@ impl<U: Upper> Dev<U> {
     }
 
     /// Tells the upper layers if the link has become usable or unusable.
-    pub(super) fn judge_link(&self, control: &Control<U>) {
+    pub(super) fn judge_link(&self, control: &Control<I>) {
         let link = self.find_link();
-        let attached = self.interfaces().all(|it| it.resources().is_some());
+        let attached = self.interfaces().all(|it| it.is_attached());
         let trouble: Option<&dyn fmt::Display> = match (link, &control.binding) {
             (None, _) => Some(&"the interface is gone"),
             (Some(link), _) if !link.up => Some(&"the link is down"),
@@ -102,7 +102,7 @@ impl<U: Upper> Dev<U> {
             None => log::problem!("{} is usable again", self.name()),
         }
         for interface in self.interfaces() {
-            interface.upper().link_changed(trouble.is_none());
+            interface.link_changed(trouble.is_none());
         }
     }
 
@@ -117,7 +117,7 @@ impl<U: Upper> Dev<U> {
     }
 }
 
-impl<U: Upper> WorkItem for Dev<U> {
+impl<I: DevUser> WorkItem for Dev<I> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
@@ -144,13 +144,13 @@ impl<U: Upper> WorkItem for Dev<U> {
     }
 }
 
-impl<U: Upper> Task for Dev<U> {
+impl<I: DevUser> Task for Dev<I> {
     fn queue(&self) -> &WorkQueue {
         &self.workqueues.devs
     }
 }
 
-impl<U: Upper> Observer for Dev<U> {
+impl<I: DevUser> Observer for Dev<I> {
     fn network_changed(this: &Arc<Self>) {
         this.schedule_check();
     }

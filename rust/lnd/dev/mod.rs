@@ -1,15 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An IP address that interfaces are on: its listener, its RDMA device and its link.
+//! Devs: the IP addresses that interfaces are on.
+//!
+//! A [`Dev`] owns the listener at its address and the [`Hca`] behind it, follows the link, and
+//! fails over when the address moves. It knows its interfaces only as [`DevUser`]s.
 //!
 //! LNet starts an interface under a mutex that a poller may be waiting for. So whatever starting
 //! takes, `control` above all, is never held while waiting for a poller or a connection.
 
 mod binding;
 mod check;
+mod registry;
+
+pub(crate) use registry::DevRef;
+pub(super) use registry::Registry;
 
 use self::binding::{Binding, Unbound};
-use super::{driver::Workqueues, settings, walk, Interface, Upper};
+use super::{hca::Hca, ni::Ni, settings, walk, workqueues::Workqueues};
 use crate::{
     os::{
         log, mem,
@@ -18,6 +25,7 @@ use crate::{
         work,
     },
     proto::health::Cause,
+    rdma::ConnectRequest,
 };
 use core::net::{Ipv4Addr, SocketAddrV4};
 use kernel::{
@@ -30,28 +38,49 @@ use kernel::{
     workqueue::DelayedWork,
 };
 
+/// An interface, as its dev sees it. These may sleep.
+pub(crate) trait DevUser: Ni {
+    /// Sets up pools on `hca`, and lets connections use it.
+    fn attach(&self, hca: &Arc<Hca>) -> Result;
+
+    /// Closes every connection for `cause`, waits for them, and lets go of the device. `changing`
+    /// says that another device is about to follow.
+    fn detach(&self, cause: Cause, changing: bool);
+
+    fn is_attached(&self) -> bool;
+
+    /// The link has become usable or unusable.
+    fn link_changed(&self, usable: bool);
+
+    /// Called every second.
+    fn tick(&self, now: Time);
+
+    /// Accepts or rejects a request that has come to `dev`, for any of its interfaces.
+    fn connect_request(dev: &Arc<Dev<Self>>, request: ConnectRequest<'_>);
+}
+
 /// What only the work item, and whoever starts or stops an interface, may touch.
-struct Control<U: Upper> {
+struct Control<I: DevUser> {
     binding: Result<Binding, Unbound>,
     /// `None` until the dev is open, and once it is closed.
-    subscription: Option<Subscription<Dev<U>>>,
+    subscription: Option<Subscription<Dev<I>>>,
     next_check: Time,
 }
 
-impl<U: Upper> Unpin for Control<U> {}
+impl<I: DevUser> Unpin for Control<I> {}
 
 /// What any thread may look at. Changed only under the control lock.
-struct View<U: Upper> {
+struct View<I: DevUser> {
     /// In the order of their serials.
-    interfaces: KVec<(u64, Arc<Interface<U>>)>,
+    interfaces: KVec<(u64, Arc<I>)>,
     link: Link,
     usable: bool,
 }
 
-impl<U: Upper> Unpin for View<U> {}
+impl<I: DevUser> Unpin for View<I> {}
 
 #[pin_data]
-pub(super) struct Dev<U: Upper> {
+pub(crate) struct Dev<I: DevUser> {
     pub(super) workqueues: Workqueues,
     pub(super) namespace: Namespace,
     pub(super) local: SocketAddrV4,
@@ -60,20 +89,20 @@ pub(super) struct Dev<U: Upper> {
     #[pin]
     running: Mutex<()>,
     #[pin]
-    control: Mutex<Control<U>>,
+    control: Mutex<Control<I>>,
     #[pin]
-    view: SpinLock<View<U>>,
+    view: SpinLock<View<I>>,
     #[pin]
     work: DelayedWork<Self>,
 }
 
 impl_has_delayed_work! {
-    impl{U: Upper} HasDelayedWork<Self> for Dev<U> { self.work }
+    impl{I: DevUser} HasDelayedWork<Self> for Dev<I> { self.work }
 }
 
-impl<U: Upper> Dev<U> {
+impl<I: DevUser> Dev<I> {
     /// Starts to listen. Logs the cause of a failure.
-    pub(super) fn open(
+    fn open(
         workqueues: Workqueues,
         namespace: Namespace,
         name: Name,
@@ -123,7 +152,7 @@ impl<U: Upper> Dev<U> {
     }
 
     /// Stops listening. Its interfaces must have been removed.
-    pub(super) fn close(self: &Arc<Self>) {
+    fn close(self: &Arc<Self>) {
         let mut control = self.control.lock();
 
         (control.subscription, control.binding) = (None, Err(Unbound::NoDevice));
@@ -132,7 +161,7 @@ impl<U: Upper> Dev<U> {
         work::kick(self);
     }
 
-    pub(super) fn is_at(&self, namespace: &Namespace, addr: Ipv4Addr) -> bool {
+    fn is_at(&self, namespace: &Namespace, addr: Ipv4Addr) -> bool {
         self.namespace == *namespace && *self.local.ip() == addr
     }
 
@@ -154,7 +183,7 @@ impl<U: Upper> Dev<U> {
     }
 
     /// A step of [`walk::by_key`] through its interfaces.
-    pub(super) fn interface_from(&self, from: u64) -> Option<(u64, Arc<Interface<U>>)> {
+    fn interface_from(&self, from: u64) -> Option<(u64, Arc<I>)> {
         let view = self.view.lock();
 
         view.interfaces
@@ -164,19 +193,17 @@ impl<U: Upper> Dev<U> {
     }
 
     /// Its interfaces, oldest first. None is missed because another is removed meanwhile.
-    pub(super) fn interfaces(&self) -> impl Iterator<Item = Arc<Interface<U>>> + '_ {
+    pub(super) fn interfaces(&self) -> impl Iterator<Item = Arc<I>> + '_ {
         walk::by_key(|from| self.interface_from(from))
     }
 
     /// Puts `interface` on the dev's HCA, and lets it take requests.
-    pub(super) fn add(&self, interface: &Arc<Interface<U>>) -> Result {
+    pub(super) fn add(&self, interface: &Arc<I>) -> Result {
+        let nid = interface.context().nid();
         let control = self.control.lock();
 
-        if self
-            .interfaces()
-            .any(|other| other.nid() == interface.nid())
-        {
-            log::error!("{} is up already", interface.nid());
+        if self.interfaces().any(|other| other.context().nid() == nid) {
+            log::error!("{} is up already", nid);
             return Err(EEXIST);
         }
 
@@ -193,13 +220,13 @@ impl<U: Upper> Dev<U> {
             Err(Unbound::Leaving) => interface.detach(Cause::DeviceGone, true),
             Err(why) => return Err(self.cannot_use(*why)),
         }
-        interface.upper().link_changed(self.link().1);
+        interface.link_changed(self.link().1);
         core::mem::swap(&mut self.view.lock().interfaces, &mut interfaces);
         Ok(())
     }
 
     /// Undoes [`Self::add`].
-    pub(super) fn remove(&self, interface: &Arc<Interface<U>>) {
+    pub(super) fn remove(&self, interface: &Arc<I>) {
         let control = self.control.lock();
 
         self.view

@@ -6,17 +6,20 @@
 //! It also passes waiting sends to a connection, fails those that wait too long, and takes the peer
 //! out of the table once nothing is left of it.
 
-use super::{
-    super::{conn::Conn, cpt::HcaResources, fifo::Fifo, interface::HcaState, Upper},
-    Peer,
-};
+use super::{Peer, PeerOwner};
 use crate::{
+    lnd::{
+        conn::Conn,
+        cpt::{HcaResources, HcaState},
+        fifo::Fifo,
+    },
     os::{
         log,
         time::Time,
         work::{self, Task, WorkQueue},
     },
     proto::{
+        engine::Queue,
         handshake::ConnConfig,
         health::{Cause, Stage},
         peer::Role,
@@ -24,20 +27,21 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc, workqueue::WorkItem};
 
-impl<U: Upper> Peer<U> {
+impl<I: PeerOwner> Peer<I> {
     /// Starts one pending attempt. Returns whether there was one that could be tried.
     fn connect(self: &Arc<Self>, now: Time) -> bool {
-        let resources = match &*self.interface.hca_state.lock() {
+        let resources = match &*self.interface.hca_state().lock() {
             HcaState::Attached(resources) => Ok(resources.clone()),
             HcaState::Changing => return false,
             HcaState::Absent => Err(Cause::DeviceGone),
         };
         let local = self.interface.local();
         let mut state = self.state.lock();
-        let Some(offer) = (now >= state.not_before)
-            .then(|| state.peer_state.start(&local))
-            .flatten()
-        else {
+
+        if now < state.not_before {
+            return false;
+        }
+        let Some(offer) = state.protocol.start(&local) else {
             return false;
         };
         drop(state);
@@ -45,12 +49,12 @@ impl<U: Upper> Peer<U> {
         if let Err(cause) = resources.and_then(|resources| self.attempt(&resources, offer)) {
             let mut state = self.state.lock();
 
-            state.peer_state.failed(Role::Active);
+            state.protocol.failed(Role::Active);
             let failing = state.give_up_if_idle(self.nid);
             drop(state);
 
             log::problem!("cannot connect to {}: {cause}", self.nid);
-            self.interface.history.closed(self.nid, cause);
+            self.interface.context().history.closed(self.nid, cause);
             self.conclude(failing, cause, None);
         }
         true
@@ -58,10 +62,10 @@ impl<U: Upper> Peer<U> {
 
     fn attempt(
         self: &Arc<Self>,
-        resources: &HcaResources<U>,
+        resources: &HcaResources<Conn<Peer<I>>>,
         offer: ConnConfig,
     ) -> Result<(), Cause> {
-        if let Some(limit) = self.interface.limit_reached() {
+        if let Some(limit) = self.interface.context().limit_reached() {
             return Err(Cause::Limit(limit));
         }
 
@@ -82,19 +86,14 @@ impl<U: Upper> Peer<U> {
         let mut state = self.state.lock();
         let mut expired = Fifo::default();
 
-        while state
+        while let Some(send) = state
             .waiting
-            .front()
-            .is_some_and(|pending| now >= pending.since.after(allowed))
+            .pop_if(|send| now >= send.since.after(allowed))
         {
-            state
-                .waiting
-                .pop()
-                .into_iter()
-                .for_each(|pending| expired.push(pending));
+            expired.push(send);
         }
-        if state.waiting.is_empty() && (!expired.is_empty() || state.peer_state.backs_off()) {
-            state.peer_state.cancel();
+        if state.waiting.is_empty() && (!expired.is_empty() || state.protocol.backs_off()) {
+            state.protocol.cancel();
             state.give_up_if_idle(self.nid);
         }
         let next = state
@@ -113,7 +112,7 @@ impl<U: Upper> Peer<U> {
     }
 }
 
-impl<U: Upper> WorkItem for Peer<U> {
+impl<I: PeerOwner> WorkItem for Peer<I> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
@@ -126,16 +125,16 @@ impl<U: Upper> WorkItem for Peer<U> {
 
         let state = this.state.lock();
         let retry =
-            (state.peer_state.has_pending() && state.not_before > now).then_some(state.not_before);
+            (state.protocol.has_pending() && state.not_before > now).then_some(state.not_before);
         drop(state);
         if let Some(next) = [expiry, retry].into_iter().flatten().min() {
             work::arm(&this, next);
         }
 
         let mut guard = None;
-        this.interface.peers.reap(&this, || {
+        this.interface.peers().reap(&this, || {
             let mut state = this.state.lock();
-            let unused = state.refs == 0 && state.members.is_empty() && state.peer_state.is_idle();
+            let unused = state.refs == 0 && state.entries.is_empty() && state.protocol.is_idle();
 
             guard = state.guard.take_if(|_| unused);
             unused
@@ -147,8 +146,8 @@ impl<U: Upper> WorkItem for Peer<U> {
     }
 }
 
-impl<U: Upper> Task for Peer<U> {
+impl<I: PeerOwner> Task for Peer<I> {
     fn queue(&self) -> &WorkQueue {
-        &self.interface.dev.workqueues.conns
+        &self.interface.context().workqueues.conns
     }
 }

@@ -1,24 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A peer: its connections, and the sends that wait for one.
+//! Peers, and the table of them.
+//!
+//! A [`Peer`] owns its connections and the sends that wait for one, and decides when to connect. It
+//! knows its interface only as a [`PeerOwner`]. Its one spinlock is taken inside the table's, and
+//! is never held while it calls a connection or the upper layer.
 
 mod connect;
+mod table;
+
+pub(crate) use table::Peers;
 
 use super::{
-    conn::{Conn, ConnRef},
-    cpt::HcaResources,
+    conn::{Conn, ConnOwner, ConnRef, Incoming, PendingSend},
+    cpt::{HcaResources, HcaState},
     fifo::{Fifo, Node},
-    pending::PendingSend,
-    walk, Interface, Upper,
+    ni::Ni,
+    walk,
 };
 use crate::{
-    os::{mem, params, time::Time, wait::UseGuard, work},
+    os::{log, mem, params, time::Time, wait::UseGuard, work},
     proto::{
         errno,
         handshake::{ConnConfig, LocalReject},
         health::{Cause, Failure, Stage},
         nid::Nid,
         peer::{Origin, PeerState},
+        wire::LnetHeader,
     },
 };
 use core::{net::Ipv4Addr, ops::Deref};
@@ -31,6 +39,24 @@ use kernel::{
 
 const BACK_OFF_MS: u64 = 1000;
 
+/// The interface that a peer belongs to.
+pub(crate) trait PeerOwner: Ni {
+    fn peers(&self) -> &Peers<Self>;
+
+    fn hca_state(&self) -> &SpinLock<HcaState<Conn<Peer<Self>>>>;
+
+    /// Gives the upper layer a request from the peer `from`.
+    fn parse(
+        self: &Arc<Self>,
+        header: &LnetHeader,
+        from: Nid,
+        incoming: Incoming<Peer<Self>>,
+    ) -> Result<(), i32>;
+
+    /// Tells the upper layer that the last connection to `peer`, or attempt at one, has failed.
+    fn peer_down(&self, peer: Nid, last_alive: Option<Time>);
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum ConnStatus {
     Attempt,
@@ -40,8 +66,8 @@ enum ConnStatus {
     Leaving,
 }
 
-struct ConnEntry<U: Upper> {
-    conn: Arc<Conn<U>>,
+struct ConnEntry<I: PeerOwner> {
+    conn: Arc<Conn<Peer<I>>>,
     /// The connection's, so that a search among many touches none of them.
     id: u64,
     status: ConnStatus,
@@ -49,47 +75,47 @@ struct ConnEntry<U: Upper> {
     address: Ipv4Addr,
 }
 
-struct State<U: Upper> {
-    peer_state: PeerState,
+struct State<I: PeerOwner> {
+    protocol: PeerState,
     /// In the order of their ids.
-    members: KVec<ConnEntry<U>>,
+    entries: KVec<ConnEntry<I>>,
     /// Where the next search for a ready member starts.
     next_conn: usize,
     /// Only while the record is not idle. If a member is ready, the work item is about to run.
-    waiting: Fifo<PendingSend<U>>,
+    waiting: Fifo<PendingSend<Peer<I>>>,
     not_before: Time,
     refs: u32,
     guard: Option<UseGuard>,
 }
 
-impl<U: Upper> Unpin for State<U> {}
+impl<I: PeerOwner> Unpin for State<I> {}
 
 #[pin_data]
-pub(super) struct Peer<U: Upper> {
+pub(crate) struct Peer<I: PeerOwner> {
     pub(super) nid: Nid,
-    pub(super) interface: Arc<Interface<U>>,
+    pub(super) interface: Arc<I>,
     #[pin]
-    state: SpinLock<State<U>>,
+    state: SpinLock<State<I>>,
     #[pin]
     work: DelayedWork<Self>,
 }
 
 impl_has_delayed_work! {
-    impl{U: Upper} HasDelayedWork<Self> for Peer<U> { self.work }
+    impl{I: PeerOwner} HasDelayedWork<Self> for Peer<I> { self.work }
 }
 
 /// Keeps a peer in the table.
-pub(super) struct PeerRef<U: Upper>(Arc<Peer<U>>);
+pub(super) struct PeerRef<I: PeerOwner>(Arc<Peer<I>>);
 
-impl<U: Upper> Deref for PeerRef<U> {
-    type Target = Arc<Peer<U>>;
+impl<I: PeerOwner> Deref for PeerRef<I> {
+    type Target = Arc<Peer<I>>;
 
-    fn deref(&self) -> &Arc<Peer<U>> {
+    fn deref(&self) -> &Arc<Peer<I>> {
         &self.0
     }
 }
 
-impl<U: Upper> Drop for PeerRef<U> {
+impl<I: PeerOwner> Drop for PeerRef<I> {
     fn drop(&mut self) {
         self.state.lock().refs -= 1;
         self.wake();
@@ -110,63 +136,62 @@ impl Summary {
     }
 }
 
-impl<U: Upper> State<U> {
-    fn pick(&mut self) -> Option<ConnRef<U>> {
-        let members = self.members.iter().enumerate();
-        let mut rotated = members
+impl<I: PeerOwner> State<I> {
+    fn pick(&mut self) -> Option<ConnRef<Peer<I>>> {
+        let entries = self.entries.iter().enumerate();
+        let mut rotated = entries
             .cycle()
             .skip(self.next_conn)
-            .take(self.members.len());
-        let (index, member) =
-            rotated.find(|(_, member)| matches!(member.status, ConnStatus::Ready(_)))?;
+            .take(self.entries.len());
+        let (index, entry) =
+            rotated.find(|(_, entry)| matches!(entry.status, ConnStatus::Ready(_)))?;
 
         self.next_conn = index + 1;
-        Some(ConnRef::new(&member.conn))
+        Some(ConnRef::new(&entry.conn))
     }
 
-    fn status(&mut self, conn: &Conn<U>) -> Option<&mut ConnStatus> {
-        let member = self
-            .members
-            .iter_mut()
-            .find(|member| member.id == conn.id)?;
+    fn status(&mut self, conn: &Conn<Peer<I>>) -> Option<&mut ConnStatus> {
+        let entry = self.entries.iter_mut().find(|entry| entry.id == conn.id)?;
 
-        Some(&mut member.status)
+        Some(&mut entry.status)
     }
 
     /// Makes room for one more member on `resources`, or says why not.
-    fn make_room(&mut self, resources: &HcaResources<U>) -> Result<(), Cause> {
+    fn make_room(&mut self, resources: &HcaResources<Conn<Peer<I>>>) -> Result<(), Cause> {
         // Tested under the peer's lock, so the scan that follows sealing misses no connection.
         if resources.is_shut_down() {
             Err(Cause::DeviceGone)
-        } else if self.members.len() >= params::max_conns_per_peer() as usize {
+        } else if self.entries.len() >= params::max_conns_per_peer() as usize {
             Err(Cause::Limit("max_conns_per_peer"))
         } else {
-            let reserved = mem::allocate_atomic(|flags| self.members.reserve(1, flags));
+            let reserved = mem::allocate_atomic(|flags| self.entries.reserve(1, flags));
             reserved.map_err(|error| Cause::Local("listing a connection", error.to_errno()))
         }
     }
 
-    fn list(&mut self, conn: &Arc<Conn<U>>, address: Ipv4Addr) {
-        let index = self.members.partition_point(|member| member.id < conn.id);
-        let member = ConnEntry {
+    fn list(&mut self, conn: &Arc<Conn<Peer<I>>>, address: Ipv4Addr) {
+        let index = self.entries.partition_point(|entry| entry.id < conn.id);
+        let entry = ConnEntry {
             conn: conn.clone(),
             id: conn.id,
             status: ConnStatus::Attempt,
             address,
         };
 
-        // `make_room` has reserved its place.
-        let _ = self.members.insert_within_capacity(index, member);
+        let listed = self.entries.insert_within_capacity(index, entry);
+        log::warn_on(
+            listed.is_err(),
+            "the room for a connection was not reserved",
+        );
     }
 
     fn origin(&self, nid: Nid, source: Ipv4Addr) -> Origin {
-        let uses = |member: &ConnEntry<U>| {
-            member.address == source && member.status != ConnStatus::Leaving
-        };
+        let uses =
+            |entry: &ConnEntry<I>| entry.address == source && entry.status != ConnStatus::Leaving;
 
         if source == nid.addr() {
             Origin::Own
-        } else if self.members.iter().any(uses) {
+        } else if self.entries.iter().any(uses) {
             Origin::Known
         } else {
             Origin::Foreign
@@ -174,28 +199,31 @@ impl<U: Upper> State<U> {
     }
 
     /// If no connection is left or coming, forgets the peer and returns the sends that waited.
-    fn give_up_if_idle(&mut self, nid: Nid) -> Option<Fifo<PendingSend<U>>> {
-        self.peer_state.is_idle().then(|| {
-            self.peer_state = PeerState::new(nid);
+    fn give_up_if_idle(&mut self, nid: Nid) -> Option<Fifo<PendingSend<Peer<I>>>> {
+        self.protocol.is_idle().then(|| {
+            self.protocol = PeerState::new(nid);
             self.waiting.take_all()
         })
     }
 }
 
-impl<U: Upper> Peer<U> {
-    pub(super) fn new(
-        interface: &Arc<Interface<U>>,
-        nid: Nid,
-        guard: UseGuard,
-    ) -> Result<Arc<Self>> {
-        let peer_state = PeerState::new(nid);
+impl<I: PeerOwner> Peer<I> {
+    /// The peer `nid` of `interface`, which is created if need be.
+    pub(super) fn get(interface: &Arc<I>, nid: Nid) -> Result<PeerRef<I>> {
+        interface
+            .peers()
+            .get_ref(nid, |guard| Self::new(interface, nid, guard))
+    }
+
+    fn new(interface: &Arc<I>, nid: Nid, guard: UseGuard) -> Result<Arc<Self>> {
+        let protocol = PeerState::new(nid);
 
         mem::arc(pin_init!(Self {
             nid,
             interface: interface.clone(),
             state <- new_spinlock!(State {
-                peer_state,
-                members: KVec::new(),
+                protocol,
+                entries: KVec::new(),
                 next_conn: 0,
                 waiting: Fifo::default(),
                 not_before: Time::default(),
@@ -207,7 +235,7 @@ impl<U: Upper> Peer<U> {
     }
 
     /// For the table, under its lock.
-    pub(super) fn get_ref(self: &Arc<Self>) -> PeerRef<U> {
+    fn get_ref(self: &Arc<Self>) -> PeerRef<I> {
         self.state.lock().refs += 1;
         PeerRef(self.clone())
     }
@@ -217,7 +245,7 @@ impl<U: Upper> Peer<U> {
     }
 
     /// The next of its established connections.
-    pub(super) fn pick(&self) -> Option<ConnRef<U>> {
+    fn pick(&self) -> Option<ConnRef<Self>> {
         self.state.lock().pick()
     }
 
@@ -225,25 +253,25 @@ impl<U: Upper> Peer<U> {
         let state = self.state.lock();
 
         Summary {
-            connected: state.peer_state.connected(),
-            attempts: state.peer_state.attempts(),
+            connected: state.protocol.connected(),
+            attempts: state.protocol.attempts(),
             waiting: state.waiting.len(),
         }
     }
 
     /// Its members that are there throughout. No lock is held between two of them.
-    fn members(self: Arc<Self>) -> impl Iterator<Item = (Arc<Conn<U>>, ConnStatus)> {
+    fn entries(self: Arc<Self>) -> impl Iterator<Item = (Arc<Conn<Self>>, ConnStatus)> {
         walk::by_key(move |from| {
             let state = self.state.lock();
-            let index = state.members.partition_point(|member| member.id < from);
-            let member = state.members.get(index)?;
+            let index = state.entries.partition_point(|entry| entry.id < from);
+            let entry = state.entries.get(index)?;
 
-            Some((member.id, (member.conn.clone(), member.status)))
+            Some((entry.id, (entry.conn.clone(), entry.status)))
         })
     }
 
-    pub(super) fn conns(self: Arc<Self>) -> impl Iterator<Item = Arc<Conn<U>>> {
-        self.members().map(|(conn, _)| conn)
+    pub(super) fn conns(self: Arc<Self>) -> impl Iterator<Item = Arc<Conn<Self>>> {
+        self.entries().map(|(conn, _)| conn)
     }
 
     /// Closes its connections and attempts.
@@ -260,8 +288,8 @@ impl<U: Upper> Peer<U> {
         cause: Cause,
         chosen: impl Fn(&ConnConfig) -> bool,
     ) -> usize {
-        let members = self.clone().members();
-        let failing = members
+        let entries = self.clone().entries();
+        let failing = entries
             .filter(|(_, status)| matches!(status, ConnStatus::Ready(config) if chosen(config)));
 
         failing.map(|(conn, _)| conn.close(cause)).count()
@@ -273,7 +301,7 @@ impl<U: Upper> Peer<U> {
         let mut state = self.state.lock();
         let waiting = state.waiting.take_all();
 
-        state.peer_state.cancel();
+        state.protocol.cancel();
         drop(state);
         self.close_conns(cause);
         self.fail(waiting, cause);
@@ -281,7 +309,7 @@ impl<U: Upper> Peer<U> {
         active
     }
 
-    fn fail(&self, sends: Fifo<PendingSend<U>>, cause: Cause) {
+    fn fail(&self, sends: Fifo<PendingSend<Self>>, cause: Cause) {
         for pending in sends {
             Node::unbox(pending).fail(&self.interface, cause.failure(Stage::Connecting));
         }
@@ -291,19 +319,19 @@ impl<U: Upper> Peer<U> {
     /// that.
     ///
     /// It is never run from here: a connection that refuses it calls this again.
-    pub(super) fn send(&self, pending: PendingSend<U>) {
+    pub(super) fn send(&self, pending: PendingSend<Self>) {
         let pending = match Node::try_box(pending) {
             Ok(pending) => pending,
             Err(pending) => return pending.fail(&self.interface, Failure::local(errno::ENOMEM)),
         };
         let mut state = self.state.lock();
 
-        if self.interface.peers.is_shut_down() {
+        if self.interface.peers().is_shut_down() {
             drop(state);
             Node::unbox(pending).fail(&self.interface, Cause::Shutdown.failure(Stage::Connecting));
         } else {
             state.waiting.push(pending);
-            state.peer_state.want(self.interface.wanted_conns());
+            state.protocol.want(self.interface.context().wanted_conns());
         }
     }
 
@@ -324,8 +352,8 @@ impl<U: Upper> Peer<U> {
     /// Makes `conn` a passive attempt, unless its request from `source` is to be refused.
     pub(super) fn accept(
         self: &Arc<Self>,
-        conn: &Arc<Conn<U>>,
-        resources: &HcaResources<U>,
+        conn: &Arc<Conn<Self>>,
+        resources: &HcaResources<Conn<Self>>,
         config: &ConnConfig,
         source: Ipv4Addr,
     ) -> Result<(), LocalReject> {
@@ -337,13 +365,13 @@ impl<U: Upper> Peer<U> {
             _ => LocalReject::NoResources,
         });
         // A peer that restarts must get rid of its old connections, however many they are.
-        let restarted = state.peer_state.connected() > 0 && !state.peer_state.matches(config);
+        let restarted = state.protocol.connected() > 0 && !state.protocol.matches(config);
         let verdict = room
             .or_else(|refusal| restarted.then_some(()).ok_or(refusal))
             .and_then(|()| {
                 state
-                    .peer_state
-                    .accept(self.interface.nid(), config, origin)
+                    .protocol
+                    .accept(self.interface.context().nid(), config, origin)
             });
 
         if verdict.is_ok() {
@@ -356,50 +384,86 @@ impl<U: Upper> Peer<U> {
         verdict
     }
 
+    fn conclude(
+        &self,
+        failing: Option<Fifo<PendingSend<Self>>>,
+        cause: Cause,
+        last_alive: Option<Time>,
+    ) {
+        if let Some(waiting) = failing {
+            if cause.is_error() {
+                self.interface.peer_down(self.nid, last_alive);
+            }
+            self.fail(waiting, cause);
+        }
+    }
+}
+
+impl<I: PeerOwner> ConnOwner for Peer<I> {
+    type Interface = I;
+
+    fn nid(&self) -> Nid {
+        self.nid
+    }
+
+    fn interface(&self) -> &Arc<I> {
+        &self.interface
+    }
+
+    fn parse(&self, header: &LnetHeader, incoming: Incoming<Self>) -> Result<(), i32> {
+        self.interface.parse(header, self.nid, incoming)
+    }
+
+    fn reroute(&self, send: PendingSend<Self>, failure: Failure) {
+        // This peer may have left the table.
+        match Self::get(&self.interface, self.nid) {
+            Ok(peer) => peer.send(send),
+            Err(_) => send.fail(&self.interface, failure),
+        }
+    }
+
     /// The attempt `conn` has succeeded, unless it is closing already. It then ends as one that
     /// failed, and the sends go on waiting for the others.
-    pub(super) fn established(self: &Arc<Self>, conn: &Conn<U>, config: ConnConfig) {
+    fn established(self: &Arc<Self>, conn: &Conn<Self>, config: ConnConfig) {
         let mut state = self.state.lock();
 
         // Under this lock: a close that isn't seen here finds the connection ready, and retires it.
         if conn.is_closing() {
             return;
         }
-        state.peer_state.established(conn.role, &config);
+        state.protocol.established(conn.role, &config);
         if let Some(status) = state.status(conn) {
             *status = ConnStatus::Ready(config);
         }
-        let peer_state = state.peer_state.clone();
+        let protocol = state.protocol.clone();
         drop(state);
 
-        self.close_established(Cause::Stale, |other| !peer_state.matches(other));
+        self.close_established(Cause::Stale, |other| !protocol.matches(other));
         self.dispatch();
     }
 
-    /// Puts no more messages on `conn`, if it is established.
-    pub(super) fn unlink(self: &Arc<Self>, conn: &Conn<U>) {
+    fn unlink(self: &Arc<Self>, conn: &Conn<Self>) {
         let mut state = self.state.lock();
         let Some(status @ ConnStatus::Ready(_)) = state.status(conn) else {
             return;
         };
 
         *status = ConnStatus::Leaving;
-        state.peer_state.disconnected();
+        state.protocol.disconnected();
         if let Some(waiting) = state
             .give_up_if_idle(self.nid)
             .filter(|sends| !sends.is_empty())
         {
             // These counted on this connection, and have not had an attempt of their own.
             state.waiting = waiting;
-            state.peer_state.want(self.interface.wanted_conns());
+            state.protocol.want(self.interface.context().wanted_conns());
             self.wake();
         }
     }
 
-    /// `conn`, which made `offer` or was granted it, is closing. Returns whether it is retried.
-    pub(super) fn closing(
+    fn closing(
         self: &Arc<Self>,
-        conn: &Conn<U>,
+        conn: &Conn<Self>,
         offer: &ConnConfig,
         cause: Cause,
         last_alive: Option<Time>,
@@ -413,18 +477,18 @@ impl<U: Upper> Peer<U> {
             if let Cause::Rejected(rejection) = cause {
                 let waiting = !state.waiting.is_empty();
 
-                state.peer_state.rejected(offer, &rejection, waiting);
-                retried = !state.peer_state.is_idle();
-                if state.peer_state.backs_off() {
+                state.protocol.rejected(offer, &rejection, waiting);
+                retried = !state.protocol.is_idle();
+                if state.protocol.backs_off() {
                     state.not_before = Time::now().after(BACK_OFF_MS);
                 }
             } else {
-                state.peer_state.failed(conn.role);
+                state.protocol.failed(conn.role);
             }
         }
         let (failing, pending) = (
             state.give_up_if_idle(self.nid),
-            state.peer_state.has_pending(),
+            state.protocol.has_pending(),
         );
         drop(state);
 
@@ -435,26 +499,11 @@ impl<U: Upper> Peer<U> {
         retried
     }
 
-    fn conclude(
-        &self,
-        failing: Option<Fifo<PendingSend<U>>>,
-        cause: Cause,
-        last_alive: Option<Time>,
-    ) {
-        if let Some(waiting) = failing {
-            if cause.is_error() {
-                self.interface.upper().peer_down(self.nid, last_alive);
-            }
-            self.fail(waiting, cause);
-        }
-    }
-
-    /// `conn` has released everything.
-    pub(super) fn closed(self: &Arc<Self>, conn: &Conn<U>) {
+    fn closed(self: &Arc<Self>, conn: &Conn<Self>) {
         let mut state = self.state.lock();
 
-        state.members.retain(|member| member.id != conn.id);
-        if state.members.is_empty() {
+        state.entries.retain(|entry| entry.id != conn.id);
+        if state.entries.is_empty() {
             self.wake();
         }
     }

@@ -1,65 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive buffers, and the requests in them that the upper layer has yet to take.
+//! Requests that the upper layer has yet to take.
 
-use super::{
-    conn::{Conn, ConnRef},
-    cpt::AllocContext,
-    fifo::{Boxed, Node},
-    pending::PendingSend,
-    Upper,
-};
+use super::{Conn, ConnOwner, ConnRef, Message, PendingSend, RxBox};
 use crate::{
+    lnd::ni::Ni,
+    os::task,
     proto::{
-        credits::Release,
-        errno,
-        health::Failure,
-        transfer::TransferMode,
-        wire::{MAX_MESSAGE, PAYLOAD_OFFSET},
+        credits::Release, errno, health::Failure, transfer::TransferMode, wire::PAYLOAD_OFFSET,
     },
-    rdma::{Memory, RecvBuffer},
+    rdma::Memory,
 };
 use kernel::{prelude::*, sync::Arc};
-
-/// A receive buffer.
-pub(crate) struct Rx<U: Upper> {
-    pub(super) buffer: RecvBuffer,
-    /// Whether its message was copied out of a bundle, and so took no receive of its own.
-    pub(super) is_copy: bool,
-    /// While the upper layer has it: its connection, what it holds, and the length of its payload.
-    request: Option<(Arc<Conn<U>>, TransferMode, usize)>,
-}
-
-impl<U: Upper> Rx<U> {
-    pub(super) fn new(alloc: &AllocContext) -> Result<Boxed<Self>> {
-        Node::boxed(Self {
-            buffer: RecvBuffer::new(alloc.hca.device(), MAX_MESSAGE, alloc.node)?,
-            is_copy: false,
-            request: None,
-        })
-    }
-}
-
-impl<U: Upper> AsMut<RecvBuffer> for Boxed<Rx<U>> {
-    fn as_mut(&mut self) -> &mut RecvBuffer {
-        &mut self.buffer
-    }
-}
-
-/// What an [`Incoming`] points to.
-#[cfg(ko2iblnd_lnet)]
-pub(crate) type RxPrivate<U> = Node<Rx<U>>;
 
 /// A request that has arrived. It holds a receive buffer and one of the peer's credits, and stays
 /// valid when its connection closes, its device is removed or its interface stops.
 ///
 /// Dropping it takes nothing of the request, and tells the peer so. That may sleep.
-pub(crate) struct Incoming<U: Upper>(Option<Boxed<Rx<U>>>);
+pub(crate) struct Incoming<O: ConnOwner>(Option<RxBox<O>>);
 
-impl<U: Upper> Incoming<U> {
+impl<O: ConnOwner> Incoming<O> {
     pub(super) fn new(
-        mut rx: Boxed<Rx<U>>,
-        conn: &Arc<Conn<U>>,
+        mut rx: RxBox<O>,
+        conn: &Arc<Conn<O>>,
         mode: TransferMode,
         payload: usize,
     ) -> Self {
@@ -77,17 +40,19 @@ impl<U: Upper> Incoming<U> {
     /// Takes the request. The memory of `message` is the source for a [`TransferMode::Get`], and
     /// otherwise exactly the bytes wanted, which may be fewer than offered.
     ///
-    /// The message comes back through [`Upper::finalize`], perhaps before this returns. May sleep,
+    /// The message comes back through [`Ni::finalize`], perhaps before this returns. May sleep,
     /// but never waits for a pool.
-    pub(crate) fn receive(mut self, message: U::Message) {
+    pub(crate) fn receive(mut self, message: Message<O>) {
         self.complete(Some(message));
     }
 
-    fn complete(&mut self, message: Option<U::Message>) {
+    fn complete(&mut self, message: Option<Message<O>>) {
         let Some(mut rx) = self.0.take() else { return };
         let Some((conn, mode, len)) = rx.request.take() else {
             return;
         };
+
+        task::might_sleep();
         if mode != TransferMode::Immediate {
             return PendingSend::answer(rx, message).run(ConnRef::new(&conn));
         }
@@ -107,24 +72,24 @@ impl<U: Upper> Incoming<U> {
 
         conn.release(rx, Release::Request);
         if let Some((message, outcome)) = message.zip(outcome) {
-            U::finalize(conn.interface(), message, outcome);
+            conn.interface().finalize(message, outcome);
         }
     }
 
     /// The request as one pointer, for C to hold.
     #[cfg(ko2iblnd_lnet)]
-    pub(crate) fn into_private(mut self) -> Option<KBox<RxPrivate<U>>> {
+    pub(crate) fn into_private(mut self) -> Option<RxBox<O>> {
         self.0.take()
     }
 
     /// Undoes [`Self::into_private`].
     #[cfg(ko2iblnd_lnet)]
-    pub(crate) fn from_private(private: KBox<RxPrivate<U>>) -> Self {
+    pub(crate) fn from_private(private: RxBox<O>) -> Self {
         Self(Some(private))
     }
 }
 
-impl<U: Upper> Drop for Incoming<U> {
+impl<O: ConnOwner> Drop for Incoming<O> {
     fn drop(&mut self) {
         self.complete(None);
     }

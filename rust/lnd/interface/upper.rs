@@ -2,13 +2,22 @@
 
 //! What the driver asks of the layer above it.
 
-use super::{Incoming, Interface};
+use super::Interface;
 use crate::{
+    lnd::{conn, peer::Peer},
     os::time::Time,
     proto::{health::Outcome, nid::Nid, transfer::TransferMode, wire::LnetHeader},
     rdma::Memory,
 };
 use kernel::sync::Arc;
+
+/// A request that has arrived for the upper layer `U`.
+pub(crate) type Incoming<U> = conn::Incoming<Peer<Interface<U>>>;
+
+/// What an [`Incoming`] points to, for C to hold.
+#[cfg(ko2iblnd_lnet)]
+pub(crate) type RxPrivate<U> =
+    crate::lnd::fifo::Node<crate::lnd::rx::Rx<conn::Conn<Peer<Interface<U>>>>>;
 
 /// The user of one [`Interface`], with LNet's contract.
 ///

@@ -5,15 +5,16 @@
 //! This runs in the CM's handler, which holds up every other request, so it only decides. The
 //! connection's own work item creates its queues and accepts.
 
-use super::{conn::Conn, dev::Dev, Interface, Upper};
+use super::{Interface, InterfaceConn, Upper};
 use crate::{
+    lnd::{conn::Conn, dev::Dev, ni::Ni, peer::Peer},
     os::{fault, log, params},
     proto::{
         codec::Order,
         handshake::{LocalConfig, LocalReject, Request},
         peer::Role,
     },
-    rdma::{Adoption, ConnectRequest, RequestHandler},
+    rdma::{Adoption, ConnectRequest},
 };
 use kernel::sync::Arc;
 
@@ -23,25 +24,23 @@ struct Findings<U: Upper> {
     target: Option<(Arc<Interface<U>>, LocalConfig)>,
 }
 
-impl<U: Upper> RequestHandler for Dev<U> {
-    fn connect_request(this: &Arc<Self>, cm: ConnectRequest<'_>) {
-        let mut found = Findings {
-            request: None,
-            target: None,
-        };
+pub(super) fn connect_request<U: Upper>(dev: &Arc<Dev<Interface<U>>>, cm: ConnectRequest<'_>) {
+    let mut found = Findings {
+        request: None,
+        target: None,
+    };
 
-        match consider(this, &cm, &mut found) {
-            Ok((conn, adoption)) => conn.begin(Some(cm.adopt(adoption, conn.clone()))),
-            Err(refusal) => refuse(this, cm, &found, refusal),
-        }
+    match consider(dev, &cm, &mut found) {
+        Ok((conn, adoption)) => conn.begin(Some(cm.adopt(adoption, conn.clone()))),
+        Err(refusal) => refuse(dev, cm, &found, refusal),
     }
 }
 
 fn consider<U: Upper>(
-    dev: &Arc<Dev<U>>,
+    dev: &Arc<Dev<Interface<U>>>,
     cm: &ConnectRequest<'_>,
     found: &mut Findings<U>,
-) -> Result<(Arc<Conn<U>>, Adoption), LocalReject> {
+) -> Result<(Arc<InterfaceConn<U>>, Adoption), LocalReject> {
     let (source, privileged) = (cm.source(), params::require_privileged_port() != 0);
     let request = found.request.insert(Request::parse(
         cm.private_data(),
@@ -59,9 +58,10 @@ fn consider<U: Upper>(
     else {
         let started =
             dev.interfaces().next().is_some() && dev.interfaces().all(|other| ready(&other));
-        return Err(match started {
-            true => LocalReject::NoSuchNid(wanted),
-            false => LocalReject::Early,
+        return Err(if started {
+            LocalReject::NoSuchNid(wanted)
+        } else {
+            LocalReject::Early
         });
     };
     let local = interface.local();
@@ -73,19 +73,22 @@ fn consider<U: Upper>(
         dev.schedule_check();
         return Err(LocalReject::NoDevice);
     }
-    if interface.handshakes.count() >= params::max_handshakes() {
+    if interface.context.handshakes.count() >= params::max_handshakes() {
         return Err(LocalReject::Limit("max_handshakes"));
     }
-    if let Some(limit) = interface.limit_reached() {
+    if let Some(limit) = interface.context.limit_reached() {
         return Err(LocalReject::Limit(limit));
     }
 
-    let short = |_| match interface.peers.is_shut_down() {
-        true => LocalReject::NoDevice,
-        false => LocalReject::NoResources,
+    let short = |_| {
+        if interface.peers.is_shut_down() {
+            LocalReject::NoDevice
+        } else {
+            LocalReject::NoResources
+        }
     };
     let adoption = cm.prepare().map_err(short)?;
-    let peer = interface.peer(config.peer.nid).map_err(short)?;
+    let peer = Peer::get(interface, config.peer.nid).map_err(short)?;
     let conn = Conn::new(&peer, &resources, Role::Passive, config).map_err(short)?;
 
     peer.accept(&conn, &resources, &config, *source.ip())?;
@@ -93,7 +96,7 @@ fn consider<U: Upper>(
 }
 
 fn refuse<U: Upper>(
-    dev: &Dev<U>,
+    dev: &Dev<Interface<U>>,
     cm: ConnectRequest<'_>,
     found: &Findings<U>,
     refusal: LocalReject,
@@ -116,7 +119,10 @@ fn refuse<U: Upper>(
         .as_ref()
         .map(|(interface, _)| interface.clone());
     if let Some(interface) = target.or_else(|| dev.interfaces().next()) {
-        interface.history.refused(*source.ip(), refusal, reject.why);
+        interface
+            .context
+            .history
+            .refused(*source.ip(), refusal, reject.why);
     }
     cm.reject(&reject.encode(Order::NATIVE));
 }

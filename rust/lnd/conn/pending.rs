@@ -3,49 +3,49 @@
 //! A message on its way from the upper layer to a connection's queue: getting pool entries, and
 //! filling them in.
 
-use super::{
-    conn::{Conn, ConnRef},
-    fifo::Boxed,
-    incoming::Rx,
-    pool::{Entry, Pool},
-    tx::{MrEntry, Tx, TxOp},
-    Interface, Outgoing, Upper,
-};
+use super::{Conn, ConnOwner, ConnRef, Message, RxBox, TxBox};
 use crate::{
+    lnd::{
+        fifo::Boxed,
+        ni::Ni,
+        pool::{Entry, Pool, Resume, Waiter},
+        tx::{MrEntry, Tx},
+    },
     os::{task, time::Time},
     proto::{
         credits::Release,
+        engine::TxOp,
         errno,
         health::{Cause, Failure, Stage},
         pool::Class,
         transfer::TransferMode,
-        wire::{Body, Kind, LnetHeader, Message, PAYLOAD_OFFSET},
+        wire::{self, Body, Kind, LnetHeader, PAYLOAD_OFFSET},
     },
-    rdma::Memory,
+    rdma::{Memory, RecvBuffer},
 };
 use kernel::{prelude::*, sync::Arc};
 
-enum Purpose<U: Upper> {
+enum Purpose<O: ConnOwner> {
     Send(LnetHeader, TransferMode),
     /// To answer the PUT_REQ or GET_REQ in this buffer.
-    Answer(Boxed<Rx<U>>),
+    Answer(RxBox<O>),
 }
 
 /// Something to send that has no tx yet. It must be run, or failed.
-pub(super) struct PendingSend<U: Upper> {
-    purpose: Purpose<U>,
+pub(crate) struct PendingSend<O: ConnOwner> {
+    purpose: Purpose<O>,
     /// `None` in an answer for which the upper layer wants nothing.
-    message: Option<U::Message>,
+    message: Option<Message<O>>,
     /// Taken before the tx, and kept while waiting for that. No holder of a tx waits for one.
-    mr: Option<Boxed<MrEntry<U>>>,
+    mr: Option<Boxed<MrEntry<Message<O>>>>,
     /// When the upper layer handed it over.
     born: Time,
     /// When its present deadline began to run.
-    pub(super) since: Time,
+    pub(in crate::lnd) since: Time,
 }
 
-impl<U: Upper> PendingSend<U> {
-    fn new(purpose: Purpose<U>, message: Option<U::Message>) -> Self {
+impl<O: ConnOwner> PendingSend<O> {
+    fn new(purpose: Purpose<O>, message: Option<Message<O>>) -> Self {
         let now = Time::now();
 
         Self {
@@ -57,18 +57,19 @@ impl<U: Upper> PendingSend<U> {
         }
     }
 
-    pub(super) fn send(outgoing: Outgoing<U>) -> Self {
-        Self::new(
-            Purpose::Send(outgoing.header, outgoing.mode),
-            Some(outgoing.message),
-        )
+    pub(in crate::lnd) fn send(
+        header: LnetHeader,
+        mode: TransferMode,
+        message: Message<O>,
+    ) -> Self {
+        Self::new(Purpose::Send(header, mode), Some(message))
     }
 
     /// A send that the upper layer made at `born`, taken out of its tx again.
     pub(super) fn resend(
         header: LnetHeader,
         mode: TransferMode,
-        message: Option<U::Message>,
+        message: Option<Message<O>>,
         born: Time,
     ) -> Self {
         Self {
@@ -77,17 +78,17 @@ impl<U: Upper> PendingSend<U> {
         }
     }
 
-    pub(super) fn answer(request: Boxed<Rx<U>>, message: Option<U::Message>) -> Self {
+    pub(super) fn answer(request: RxBox<O>, message: Option<Message<O>>) -> Self {
         Self::new(Purpose::Answer(request), message)
     }
 
     /// Gives it a fresh deadline, now that it has a connection or needs another.
-    pub(super) fn restart(mut self) -> Self {
+    pub(in crate::lnd) fn restart(mut self) -> Self {
         self.since = Time::now();
         self
     }
 
-    pub(super) fn class(&self) -> Class {
+    fn class(&self) -> Class {
         match self.purpose {
             Purpose::Send(..) => Class::Request,
             Purpose::Answer(_) => Class::Answer,
@@ -105,39 +106,42 @@ impl<U: Upper> PendingSend<U> {
     }
 
     /// Gives the message back to the upper layer. For a pending send that has not been run.
-    pub(super) fn fail(self, interface: &Arc<Interface<U>>, failure: Failure) {
+    pub(in crate::lnd) fn fail(self, interface: &Arc<O::Interface>, failure: Failure) {
         if let Some(message) = self.message {
-            U::finalize(interface, message, Err(failure));
+            interface.finalize(message, Err(failure));
         }
     }
 
     /// Whether there is no point in waiting any longer. Takes no lock.
-    pub(super) fn is_hopeless(&self, conn: &Conn<U>, now: Time) -> bool {
+    fn is_hopeless(&self, conn: &Conn<O>, now: Time) -> bool {
         conn.is_closing() || now >= self.since.after(conn.interface().deadlines().message)
     }
 
     /// Finds another connection for a send that `conn`, which is closing for `cause`, never took.
-    pub(super) fn reroute(self, conn: &Conn<U>, cause: Cause) {
+    pub(super) fn reroute(self, conn: &Conn<O>, cause: Cause) {
         let interface = conn.interface();
         // Without a deadline, connections that keep closing could pass it on for ever.
         let in_time = Time::now() < self.born.after(interface.deadlines().message);
         let wanted = !matches!(cause, Cause::Shutdown | Cause::PeerDeleted);
+        let failure = cause.failure(Stage::Queued);
 
-        match (in_time && wanted).then(|| interface.peer(conn.peer.nid)) {
-            Some(Ok(peer)) => peer.send(self.restart()),
-            _ => self.fail(interface, cause.failure(Stage::Queued)),
+        if in_time && wanted {
+            conn.peer.reroute(self.restart(), failure);
+        } else {
+            self.fail(interface, failure);
         }
     }
 
     /// Fails a pending send that can't have its pool entries, unless another connection may do for
     /// it.
-    pub(super) fn give_up(mut self, conn: &Arc<Conn<U>>) {
-        let cause = conn
-            .cause()
-            .unwrap_or(match self.is_hopeless(conn, Time::now()) {
-                true => Cause::Timeout(Stage::Queued, conn.interface().timeout()),
-                false => Cause::Local("waiting for a pool entry", errno::ENOMEM),
-            });
+    fn give_up(mut self, conn: &Arc<Conn<O>>) {
+        let cause = match conn.cause() {
+            Some(cause) => cause,
+            None if self.is_hopeless(conn, Time::now()) => {
+                Cause::Timeout(Stage::Queued, conn.interface().timeout())
+            }
+            None => Cause::Local("waiting for a pool entry", errno::ENOMEM),
+        };
 
         if let Some(mr) = self.mr.take() {
             conn.cpt.mrs.put(mr);
@@ -152,34 +156,37 @@ impl<U: Upper> PendingSend<U> {
     }
 
     /// Takes the entries that it needs and queues it on the connection, now or when there are some.
-    pub(super) fn run(mut self, conn_ref: ConnRef<U>) {
+    /// May sleep.
+    pub(in crate::lnd) fn run(mut self, conn_ref: ConnRef<O>) {
+        task::might_sleep();
         if self.needs_mr() && self.mr.is_none() {
             self.mr = self.obtain(&conn_ref.cpt.mrs, &conn_ref);
             if self.mr.is_none() {
-                return conn_ref.cpt.mrs.clone().defer(self, conn_ref);
+                return conn_ref.cpt.mrs.clone().defer(Deferred(self, conn_ref));
             }
         }
         match self.obtain(&conn_ref.cpt.txs, &conn_ref) {
             Some(tx) => self.run_in(tx, conn_ref),
-            None => conn_ref.cpt.txs.clone().defer(self, conn_ref),
+            None => conn_ref.cpt.txs.clone().defer(Deferred(self, conn_ref)),
         }
     }
 
-    fn obtain<E: Entry<U>>(&self, pool: &Arc<Pool<U, E>>, conn: &Conn<U>) -> Option<Boxed<E>> {
+    fn obtain<E: Entry>(&self, pool: &Arc<Pool<E, Deferred<O>>>, conn: &Conn<O>) -> Option<Boxed<E>>
+    where
+        Deferred<O>: Resume<E>,
+    {
+        if let Some(entry) = pool.take(self.class()) {
+            return Some(entry);
+        }
         // A work item may be the one whose completions would free an entry.
-        let may_sleep = || self.class() == Class::Request && !task::is_work_item();
-
-        pool.take(self.class())
-            .or_else(|| may_sleep().then(|| pool.wait(|| self.is_hopeless(conn, Time::now())))?)
+        if self.class() == Class::Answer || task::is_work_item() {
+            return None;
+        }
+        pool.wait(|| self.is_hopeless(conn, Time::now()))
     }
 
-    pub(super) fn run_with(mut self, mr: Boxed<MrEntry<U>>, conn_ref: ConnRef<U>) {
-        self.mr = Some(mr);
-        self.run(conn_ref);
-    }
-
-    pub(super) fn run_in(self, mut tx: Boxed<Tx<U>>, conn: ConnRef<U>) {
-        (tx.message, tx.mr, tx.since) = (self.message, self.mr, self.since);
+    fn run_in(self, mut tx: TxBox<O>, conn: ConnRef<O>) {
+        (tx.message, tx.mr, tx.state.since) = (self.message, self.mr, self.since);
 
         match self.purpose {
             Purpose::Send(header, mode) => match load_request(&mut tx, header, mode) {
@@ -188,12 +195,12 @@ impl<U: Upper> PendingSend<U> {
                     conn.enqueue(tx, None);
                 }
                 Err(error) => {
-                    tx.status = Err(Failure::local(error.to_errno()));
+                    tx.state.status = Err(Failure::local(error.to_errno()));
                     conn.finish(tx);
                 }
             },
             Purpose::Answer(request) => {
-                let release = load_answer(&mut tx, &request);
+                let release = load_answer(&mut tx, &request.buffer);
 
                 conn.enqueue(tx, Some((request, release)));
             }
@@ -201,11 +208,42 @@ impl<U: Upper> PendingSend<U> {
     }
 }
 
-fn load_request<U: Upper>(tx: &mut Tx<U>, header: LnetHeader, mode: TransferMode) -> Result {
+/// A pending send in the backlog of a pool.
+pub(crate) struct Deferred<O: ConnOwner>(PendingSend<O>, ConnRef<O>);
+
+impl<O: ConnOwner> Waiter for Deferred<O> {
+    fn class(&self) -> Class {
+        self.0.class()
+    }
+
+    fn is_hopeless(&self, now: Time) -> bool {
+        self.0.is_hopeless(&self.1, now)
+    }
+
+    fn give_up(self) {
+        self.0.give_up(&self.1);
+    }
+}
+
+impl<O: ConnOwner> Resume<MrEntry<Message<O>>> for Deferred<O> {
+    fn resume(mut self, mr: Boxed<MrEntry<Message<O>>>) {
+        self.0.mr = Some(mr);
+        self.0.run(self.1);
+    }
+}
+
+impl<O: ConnOwner> Resume<Tx<Message<O>>> for Deferred<O> {
+    fn resume(self, tx: TxBox<O>) {
+        self.0.run_in(tx, self.1);
+    }
+}
+
+fn load_request<M: Memory>(tx: &mut Tx<M>, header: LnetHeader, mode: TransferMode) -> Result {
     let len = tx.len();
 
-    tx.status = Ok(len);
-    tx.op = match mode {
+    tx.state.status = Ok(len);
+    tx.header = header;
+    tx.state.op = match mode {
         TransferMode::Immediate => {
             let payload = tx
                 .buffer
@@ -217,22 +255,22 @@ fn load_request<U: Upper>(tx: &mut Tx<U>, header: LnetHeader, mode: TransferMode
                 .ok_or(EINVAL)?
                 .span()
                 .read(payload.ok_or(EMSGSIZE)?)?;
-            TxOp::Immediate(header)
+            TxOp::Immediate
         }
-        TransferMode::Put => tx.map_source().map(|()| TxOp::PutReq(header))?,
-        TransferMode::Get => tx.map_sink().map(|()| TxOp::GetReq(header))?,
+        TransferMode::Put => tx.map_source().map(|()| TxOp::PutReq)?,
+        TransferMode::Get => tx.map_sink().map(|()| TxOp::GetReq)?,
     };
     Ok(())
 }
 
 /// Makes `tx` the answer to `request`. A failure on our side is an answer too, with its number.
-fn load_answer<U: Upper>(tx: &mut Tx<U>, request: &Rx<U>) -> Release {
+fn load_answer<M: Memory>(tx: &mut Tx<M>, request: &RecvBuffer) -> Release {
     let (len, matched) = (tx.len(), tx.message.is_some());
 
-    tx.status = Ok(len);
-    match Message::parse(request.buffer.bytes()).map(|message| message.body) {
+    tx.state.status = Ok(len);
+    match wire::Message::parse(request.bytes()).map(|message| message.body) {
         Ok(Body::GetReq(_, cookie, sink)) if matched => {
-            let mapped = (len > 0).then(|| tx.map_source()).unwrap_or(Ok(()));
+            let mapped = if len > 0 { tx.map_source() } else { Ok(()) };
 
             match mapped {
                 Ok(()) => tx.write_then(Kind::GetDone, cookie, &sink, len),
@@ -243,13 +281,13 @@ fn load_answer<U: Upper>(tx: &mut Tx<U>, request: &Rx<U>) -> Release {
         Ok(Body::PutReq(_, cookie)) if len == 0 => tx.refuse(Kind::PutNak, cookie, 0),
         Ok(Body::PutReq(_, cookie)) => match tx.map_sink() {
             Ok(()) => {
-                tx.op = TxOp::PutAck(cookie);
+                tx.state.op = TxOp::PutAck(cookie);
                 return Release::Accepted;
             }
             Err(error) => tx.refuse(Kind::PutNak, cookie, error.to_errno()),
         },
         // It was parsed as one of the two on arrival. An idle tx is failed, not sent.
-        _ => tx.op = TxOp::Idle,
+        _ => tx.state.op = TxOp::Idle,
     }
     Release::Request
 }

@@ -2,12 +2,9 @@
 
 //! The table of an interface's peers. A send locks one bucket of it.
 
-use super::{
-    conn::ConnRef,
-    peer::{Peer, PeerRef},
-    walk, Upper,
-};
+use super::{Peer, PeerOwner, PeerRef};
 use crate::{
+    lnd::{conn::ConnRef, walk},
     os::{
         mem,
         wait::{UseCount, UseGuard},
@@ -26,26 +23,26 @@ use kernel::{
 
 const BUCKET_BITS: u32 = 7;
 
-struct Tree<U: Upper>(RBTree<Nid, Arc<Peer<U>>>);
+struct Tree<I: PeerOwner>(RBTree<Nid, Arc<Peer<I>>>);
 
-impl<U: Upper> Unpin for Tree<U> {}
+impl<I: PeerOwner> Unpin for Tree<I> {}
 
 #[pin_data]
-struct Bucket<U: Upper> {
+struct Bucket<I: PeerOwner> {
     #[pin]
-    peers: SpinLock<Tree<U>>,
+    peers: SpinLock<Tree<I>>,
 }
 
-pub(super) struct Peers<U: Upper> {
-    buckets: Pin<KVBox<[Bucket<U>]>>,
+pub(crate) struct Peers<I: PeerOwner> {
+    buckets: Pin<KVBox<[Bucket<I>]>>,
     /// Counts the peers that may still call the upper layer.
     use_count: Arc<UseCount>,
     /// Tested under a bucket's lock, so a scan that follows [`Self::shut_down`] misses no peer.
     shut: Atomic<bool>,
 }
 
-impl<U: Upper> Peers<U> {
-    pub(super) fn new() -> Result<Self> {
+impl<I: PeerOwner> Peers<I> {
+    pub(in crate::lnd) fn new() -> Result<Self> {
         let bucket = |_| try_pin_init!(Bucket { peers <- new_spinlock!(Tree(RBTree::new())) });
 
         Ok(Self {
@@ -55,7 +52,7 @@ impl<U: Upper> Peers<U> {
         })
     }
 
-    fn bucket(&self, nid: Nid) -> Option<&SpinLock<Tree<U>>> {
+    fn bucket(&self, nid: Nid) -> Option<&SpinLock<Tree<I>>> {
         // The kernel's `hash_64`.
         let index = nid.0.wrapping_mul(0x61c8_8646_80b5_83eb) >> (u64::BITS - BUCKET_BITS);
 
@@ -63,13 +60,13 @@ impl<U: Upper> Peers<U> {
     }
 
     /// The next connection to `nid`, if it has an established one.
-    pub(super) fn pick(&self, nid: Nid) -> Option<ConnRef<U>> {
+    pub(in crate::lnd) fn pick(&self, nid: Nid) -> Option<ConnRef<Peer<I>>> {
         self.bucket(nid)?.lock().0.get(&nid)?.pick()
     }
 
     /// The peer `nid`, which may leave the table at any time.
     #[cfg(ko2iblnd_lnet)]
-    pub(super) fn get(&self, nid: Nid) -> Option<Arc<Peer<U>>> {
+    pub(in crate::lnd) fn get(&self, nid: Nid) -> Option<Arc<Peer<I>>> {
         self.bucket(nid)?.lock().0.get(&nid).cloned()
     }
 
@@ -77,8 +74,8 @@ impl<U: Upper> Peers<U> {
     pub(super) fn get_ref(
         &self,
         nid: Nid,
-        create: impl FnOnce(UseGuard) -> Result<Arc<Peer<U>>>,
-    ) -> Result<PeerRef<U>> {
+        create: impl FnOnce(UseGuard) -> Result<Arc<Peer<I>>>,
+    ) -> Result<PeerRef<I>> {
         let bucket = self.bucket(nid).ok_or(EINVAL)?;
 
         if let Some(peer) = bucket.lock().0.get(&nid) {
@@ -97,7 +94,7 @@ impl<U: Upper> Peers<U> {
     }
 
     /// Takes `peer` out of the table if `unused` holds, which runs under the bucket's lock.
-    pub(super) fn reap(&self, peer: &Arc<Peer<U>>, unused: impl FnOnce() -> bool) {
+    pub(super) fn reap(&self, peer: &Arc<Peer<I>>, unused: impl FnOnce() -> bool) {
         let Some(mut bucket) = self.bucket(peer.nid).map(SpinLock::lock) else {
             return;
         };
@@ -113,7 +110,7 @@ impl<U: Upper> Peers<U> {
     }
 
     /// Every peer that is in the table throughout. No lock is held between two of them.
-    pub(super) fn all(&self) -> impl Iterator<Item = Arc<Peer<U>>> + '_ {
+    pub(in crate::lnd) fn all(&self) -> impl Iterator<Item = Arc<Peer<I>>> + '_ {
         self.buckets.iter().flat_map(|bucket| {
             walk::by_key(move |from| {
                 let tree = bucket.peers.lock();
@@ -126,16 +123,16 @@ impl<U: Upper> Peers<U> {
     }
 
     /// Admits no more peers.
-    pub(super) fn shut_down(&self) {
+    pub(in crate::lnd) fn shut_down(&self) {
         self.shut.store(true, Relaxed);
     }
 
-    pub(super) fn is_shut_down(&self) -> bool {
+    pub(in crate::lnd) fn is_shut_down(&self) -> bool {
         self.shut.load(Relaxed)
     }
 
     /// Sleeps until every peer has left.
-    pub(super) fn wait(&self) {
+    pub(in crate::lnd) fn wait(&self) {
         self.use_count.wait();
     }
 }

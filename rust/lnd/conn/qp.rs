@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's queue pair, and where its receive buffers go when they are free again.
+
+use super::{Conn, ConnOwner, RxBox, TxBox};
+use crate::{
+    lnd::{cq::CqReservation, fifo::Fifo, hca::Hca, rx::Rx},
+    proto::{handshake::ConnConfig, health::Cause},
+    rdma::{Id, QpSpec, QueuePair, Receives, WcError},
+};
+use kernel::{prelude::*, sync::Arc};
+
+pub(super) struct ConnQp<O: ConnOwner> {
+    pub(super) pair: QueuePair<TxBox<O>, RxBox<O>>,
+    /// After `pair`, which it must outlive.
+    pub(super) reservation: CqReservation<Conn<O>>,
+    /// How many buffers its own receive queue has; 0 if it shares one.
+    pub(super) own_receives: u32,
+    /// Buffers on their way back to its own receive queue.
+    reposts: Fifo<Rx<Conn<O>>>,
+    flush_means_peer_closed: bool,
+}
+
+impl<O: ConnOwner> ConnQp<O> {
+    /// Creates the queue pair of `id` for a connection with up to `config`. The caller posts its
+    /// receives, once its completions can find it.
+    pub(super) fn new(
+        conn: &Arc<Conn<O>>,
+        id: &Id,
+        hca: &Hca,
+        config: &ConnConfig,
+    ) -> Result<Self> {
+        let sends = hca.send_depth(conn.context().settings().credits.max_sends(config.depth));
+        let own_receives = hca.own_receives(config);
+        let reservation = conn.cpt.reserve(sends + own_receives)?;
+        let queues = reservation.queues()?;
+
+        let reposts = Fifo::filled(own_receives as usize, || Rx::new(&queues.alloc))?;
+        let pair = hca.with_inline(|inline| {
+            let spec = QpSpec {
+                pd: &hca.pd,
+                cq: &queues.cq,
+                sends,
+                sges: hca.send_sges(),
+                inline,
+                receives: queues
+                    .srq
+                    .clone()
+                    .map_or(Receives::Own(own_receives), Receives::Shared),
+            };
+            QueuePair::new(id, spec, conn.clone())
+        })?;
+
+        Ok(Self {
+            pair,
+            reservation,
+            own_receives,
+            reposts,
+            flush_means_peer_closed: hca.quirks.flush_means_peer_closed,
+        })
+    }
+
+    /// Takes back a buffer, which is posted again before any message that its credit is in.
+    pub(super) fn recycle(&mut self, rx: RxBox<O>) {
+        if self.own_receives == 0 || rx.is_copy {
+            self.reservation.recycle(rx);
+        } else {
+            self.reposts.push(rx);
+        }
+    }
+
+    pub(super) fn post_receives(&mut self) -> Result<(), Cause> {
+        if self.reposts.is_empty() {
+            return Ok(());
+        }
+
+        let posted = self.pair.post_receives(self.reposts.take_all());
+        posted.map_err(|error| Cause::Local("posting a receive", error.to_errno()))
+    }
+
+    /// Whether the send queue has completed all that it was given.
+    pub(super) fn is_flushed(&mut self) -> bool {
+        self.pair.sends().is_idle()
+    }
+
+    /// What a failed completion says about the connection.
+    pub(super) fn blame(&self, error: WcError) -> Cause {
+        if !error.is_flush() {
+            Cause::Completion(error.text())
+        } else if self.flush_means_peer_closed {
+            Cause::PeerClosed
+        } else {
+            Cause::QueueError
+        }
+    }
+}
