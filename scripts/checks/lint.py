@@ -59,6 +59,7 @@ def checks() -> list[Check]:
     clippy = ["cargo", "clippy", *_MANIFEST, "--locked", "--workspace", "--all-targets"]
     return [
         Check("lint:rustfmt", [*_EXEC, "rustfmt", "--check", "--edition=2021", *rust]),
+        Check("lint:imports", [*_EXEC, "python3", "scripts/checks/imports.py", "rust"]),
         Check("lint:cargo-fmt", [*_EXEC, "cargo", "fmt", *_MANIFEST, "--all", "--check"]),
         Check("lint:ruff", [*ruff, "check", "--no-cache", *python]),
         Check("lint:ruff-format", [*ruff, "format", "--no-cache", "--diff", *python]),
