@@ -20,12 +20,6 @@
 #define DEFAULT_TIMEOUT 50
 #endif
 
-struct o2ib_params o2ib_params = {
-#define PARAM(name, type, value, ...) .name = value,
-#include "params_list.h"
-#undef PARAM
-};
-
 static int param_set_tos(const char *text, const struct kernel_param *kp)
 {
 	int tos, err = kstrtoint(text, 0, &tos);
@@ -47,15 +41,18 @@ static const struct kernel_param_ops param_ops_tos = {
 
 #define param_check_tos param_check_int
 
-#define PARAM(name, type, value, mode, description)		\
-	module_param_named(name, o2ib_params.name, type, mode);	\
-	MODULE_PARM_DESC(name, description);
+#define PARAM(name, type, value, mode, description)			\
+	O2IB_TYPE_##type o2ib_param_##name __read_mostly = value;	\
+	module_param_named(name, o2ib_param_##name, type, mode);	\
+	MODULE_PARM_DESC(name, description)
 #include "params_list.h"
 
 #ifdef KO2IBLND_TEST
-module_param_string(fail_site, o2ib_params.fail_site, sizeof(o2ib_params.fail_site), 0644);
+char o2ib_param_fail_site[64];
+module_param_string(fail_site, o2ib_param_fail_site, sizeof(o2ib_param_fail_site), 0644);
 MODULE_PARM_DESC(fail_site, "the call to fail, as the debugfs file fault_sites names it");
-module_param_string(test_stall, o2ib_params.test_stall, sizeof(o2ib_params.test_stall), 0644);
+char o2ib_param_test_stall[64];
+module_param_string(test_stall, o2ib_param_test_stall, sizeof(o2ib_param_test_stall), 0644);
 MODULE_PARM_DESC(test_stall, "the point at which threads wait until this changes");
 #endif
 

@@ -10,20 +10,16 @@
 #ifdef KO2IBLND_TEST
 #define TEST_PARAM PARAM
 #else
-#define TEST_PARAM(...)
+#define TEST_PARAM(name, ...) struct o2ib_absent_##name
 #endif
 
-/* The values of the module parameters. */
-struct o2ib_params {
-#define PARAM(name, type, ...) O2IB_TYPE_##type name;
+#define PARAM(name, type, ...) extern __typeof__(O2IB_TYPE_##type) o2ib_param_##name
 #include "params_list.h"
 #undef PARAM
-#ifdef KO2IBLND_TEST
-	char fail_site[64];
-	char test_stall[64];
-#endif
-};
 
-extern struct o2ib_params o2ib_params;
+#ifdef KO2IBLND_TEST
+extern char o2ib_param_fail_site[64];
+extern char o2ib_param_test_stall[64];
+#endif
 
 #endif

@@ -2,7 +2,7 @@
 
 //! The module parameters, as given. `bindings/params_list.h` declares them.
 
-use crate::bindings::{self, o2ib_params};
+use crate::bindings;
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -10,33 +10,33 @@ use kernel::{
 
 macro_rules! parameter {
     ($name:ident) => {
-        // SAFETY: The field is static and aligned. After loading, only sysfs writes to it, with
+        // SAFETY: The variable is static and aligned. After loading, only sysfs writes to it, with
         // one store of its whole width.
-        unsafe { Atomic::from_ptr(&raw mut o2ib_params.$name) }
+        unsafe { Atomic::from_ptr(&raw mut bindings::$name) }
     };
 }
 
 macro_rules! getter {
-    (PARAM $name:ident int) => { getter!($name: i32); };
-    (PARAM $name:ident tos) => { getter!($name: i32); };
-    (PARAM $name:ident uint) => { getter!($name: u32); };
-    (PARAM $name:ident charp) => {
+    (PARAM $name:ident int $variable:ident) => { getter!($name: i32 = $variable); };
+    (PARAM $name:ident tos $variable:ident) => { getter!($name: i32 = $variable); };
+    (PARAM $name:ident uint $variable:ident) => { getter!($name: u32 = $variable); };
+    (PARAM $name:ident charp $variable:ident) => {
         #[doc = concat!("The value of `", stringify!($name), "`.")]
         pub(crate) fn $name() -> &'static CStr {
             // SAFETY: A text parameter is a C string that can't change after loading, and is freed
             // only after the module has exited.
-            unsafe { CStr::from_char_ptr(o2ib_params.$name) }
+            unsafe { CStr::from_char_ptr(bindings::$variable) }
         }
     };
-    (TEST_PARAM $name:ident $type:ident) => {
+    (TEST_PARAM $($entry:ident)*) => {
         #[cfg(ko2iblnd_test)]
-        getter!(PARAM $name $type);
+        getter!(PARAM $($entry)*);
     };
-    ($name:ident: $type:ty) => {
+    ($name:ident: $type:ty = $variable:ident) => {
         #[doc = concat!("The value of `", stringify!($name), "`.")]
         #[allow(dead_code, reason = "some are only accepted, or serve one upper layer")]
         pub(crate) fn $name() -> $type {
-            parameter!($name).load(Relaxed)
+            parameter!($variable).load(Relaxed)
         }
     };
 }
@@ -54,7 +54,7 @@ pub(crate) use hooks::*;
 
 #[cfg(ko2iblnd_test)]
 mod hooks {
-    use super::{o2ib_params, Atomic, Relaxed};
+    use super::{bindings, Atomic, Relaxed};
 
     macro_rules! countdowns {
         ($($take:ident: $name:ident),*) => {$(
@@ -72,19 +72,24 @@ mod hooks {
         )*};
     }
 
-    countdowns!(take_fail_skip: fail_skip, take_fail_count: fail_count);
-    countdowns!(take_partial_post: test_partial_post, take_lose_established: test_lose_established);
-    countdowns!(take_close_established: test_close_established, take_unsignalled: test_unsignalled);
+    countdowns!(
+        take_fail_skip: o2ib_param_fail_skip,
+        take_fail_count: o2ib_param_fail_count,
+        take_partial_post: o2ib_param_test_partial_post,
+        take_lose_established: o2ib_param_test_lose_established,
+        take_close_established: o2ib_param_test_close_established,
+        take_unsignalled: o2ib_param_test_unsignalled
+    );
 
     /// A copy of `test_stall`.
     pub(crate) fn test_stall() -> [u8; 64] {
-        // SAFETY: The field is static, and a copy that sysfs tears is still an array of bytes.
-        unsafe { (&raw const o2ib_params.test_stall).read_volatile() }
+        // SAFETY: The variable is static, and a copy that sysfs tears is still an array of bytes.
+        unsafe { (&raw const bindings::o2ib_param_test_stall).read_volatile() }
     }
 
     /// A copy of `fail_site`.
     pub(crate) fn fail_site() -> [u8; 64] {
-        // SAFETY: The field is static, and a copy that sysfs tears is still an array of bytes.
-        unsafe { (&raw const o2ib_params.fail_site).read_volatile() }
+        // SAFETY: The variable is static, and a copy that sysfs tears is still an array of bytes.
+        unsafe { (&raw const bindings::o2ib_param_fail_site).read_volatile() }
     }
 }
