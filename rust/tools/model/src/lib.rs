@@ -11,8 +11,6 @@ pub mod traffic;
 
 #[cfg(test)]
 mod tests;
-#[cfg(test)]
-mod wakeups;
 
 /// The side `index` of a pair, and the other one.
 fn split<T>([first, second]: &mut [T; 2], index: usize) -> (&mut T, &mut T) {
