@@ -4,7 +4,8 @@
 //!
 //! Unlike the items of a `kernel::list::List`, these have one owner and so can be changed freely.
 
-use crate::{os::mem, proto::engine::Queue};
+use crate::os::mem;
+pub(super) use crate::proto::engine::Queue;
 use core::{
     iter,
     ops::{Deref, DerefMut},
@@ -87,24 +88,6 @@ impl<T> Fifo<T> {
         Ok(fifo)
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.len
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    pub(super) fn push(&mut self, node: Boxed<T>) {
-        push(&mut self.back, node);
-        self.len += 1;
-    }
-
-    pub(super) fn push_front(&mut self, node: Boxed<T>) {
-        push(&mut self.front, node);
-        self.len += 1;
-    }
-
     pub(super) fn front(&mut self) -> Option<&T> {
         if self.front.is_none() {
             while let Some(node) = pop(&mut self.back) {
@@ -114,18 +97,7 @@ impl<T> Fifo<T> {
         self.front.as_ref().map(|node| &node.value)
     }
 
-    pub(super) fn pop(&mut self) -> Option<Boxed<T>> {
-        self.front()?;
-        self.len -= 1;
-        pop(&mut self.front)
-    }
-
-    /// Its items, in no particular order.
-    pub(super) fn items(&self) -> impl Iterator<Item = &T> {
-        Queue::items(self).map(|node| &node.value)
-    }
-
-    /// Its items, oldest first.
+    /// Its values, oldest first.
     pub(super) fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
         // They all go to the back, and from there to the front.
         for node in self.take_all() {
@@ -168,11 +140,13 @@ impl<T> Queue<Boxed<T>> for Fifo<T> {
     }
 
     fn push(&mut self, node: Boxed<T>) {
-        Fifo::push(self, node);
+        push(&mut self.back, node);
+        self.len += 1;
     }
 
     fn push_front(&mut self, node: Boxed<T>) {
-        Fifo::push_front(self, node);
+        push(&mut self.front, node);
+        self.len += 1;
     }
 
     fn pop_if(&mut self, wanted: impl FnOnce(&Boxed<T>) -> bool) -> Option<Boxed<T>> {
@@ -180,7 +154,8 @@ impl<T> Queue<Boxed<T>> for Fifo<T> {
         if !wanted(self.front.as_ref()?) {
             return None;
         }
-        Fifo::pop(self)
+        self.len -= 1;
+        pop(&mut self.front)
     }
 
     fn items<'a>(&'a self) -> impl Iterator<Item = &'a Boxed<T>>

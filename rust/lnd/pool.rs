@@ -6,7 +6,7 @@
 //! leaves its message in a backlog, which a second work item runs as entries come back.
 
 use super::{
-    fifo::{Boxed, Fifo, Node},
+    fifo::{Boxed, Fifo, Node, Queue},
     hca::AllocContext,
     workqueues::Workqueues,
 };
@@ -106,7 +106,7 @@ struct State<E, W> {
     /// `None` once the pool is closed.
     alloc: Option<AllocContext>,
     counts: PoolState,
-    /// As many as the pool state has free, the last to come back first.
+    /// As many as `counts` has free, the last to come back first.
     free: Fifo<E>,
     answers: Fifo<W>,
     requests: Fifo<W>,
@@ -182,7 +182,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
         Ok(pool)
     }
 
-    /// Makes the entries that the pool state wants. Each can be taken as soon as it exists.
+    /// Makes the entries that `counts` wants. Each can be taken as soon as it exists.
     fn fill(self: &Arc<Self>, alloc: &AllocContext) -> Result {
         let wanted = self.state.lock().counts.wanted();
 
@@ -323,7 +323,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
         Self::give_up(expired.into_iter().flatten());
     }
 
-    /// Like [`Self::expire`], and has the sleepers look at their own waiters.
+    /// Like [`Self::expire`], and has the sleepers check whether to give up.
     pub(super) fn purge(&self) {
         self.expire(Time::now());
         self.sleepers.wake_all();
@@ -414,7 +414,7 @@ impl<E: Entry, W: Resume<E>> WorkItem<GROW> for Pool<E, W> {
 
         let Some(alloc) = alloc else { return };
         if !cooled && !this.grow(&alloc) {
-            // The pool state still counts as growing, so nobody starts another growth meanwhile.
+            // The pool still counts as growing, so nobody starts another growth meanwhile.
             return work::arm(&this, Time::now().after(COOL_OFF_MS));
         }
 
@@ -441,7 +441,7 @@ impl<E: Entry, W: Resume<E>> WorkItem<DRAIN> for Pool<E, W> {
             drop(state);
 
             let Some((entry, deferred)) = ready else {
-                // The sleepers were not woken while the backlog had the first claim.
+                // The sleepers were not woken while the backlog came first.
                 if spare {
                     this.sleepers.wake_all();
                 }

@@ -50,10 +50,9 @@ impl Histogram {
     }
 
     fn add(&mut self, other: &Self) {
-        self.buckets
-            .iter_mut()
-            .zip(other.buckets)
-            .for_each(|(ours, theirs)| *ours += theirs);
+        for (ours, theirs) in self.buckets.iter_mut().zip(other.buckets) {
+            *ours += theirs;
+        }
         self.sum_us = self.sum_us.wrapping_add(other.sum_us);
     }
 }
@@ -120,7 +119,7 @@ pub(super) enum CloseEvent {
     Refused(Ipv4Addr, LocalReject, RejectReason),
 }
 
-/// The counts of endings.
+/// The counts of closes and rejects.
 #[derive(Clone, Copy, Default)]
 pub(super) struct CloseCounts {
     pub(super) closes: [u64; Cause::NAMES.len()],
@@ -134,7 +133,7 @@ const LATEST: usize = 64;
 
 struct CloseLog {
     counts: CloseCounts,
-    /// A ring, with the wall-clock microseconds of each ending.
+    /// A ring, with the wall-clock microseconds of each.
     latest: [Option<(u64, CloseEvent)>; LATEST],
     written: usize,
 }
@@ -198,7 +197,7 @@ impl History {
         self.log.lock().counts
     }
 
-    /// The latest endings with their times, oldest first.
+    /// The latest closes and rejects with their times, oldest first.
     pub(super) fn latest(&self) -> impl Iterator<Item = (u64, CloseEvent)> + '_ {
         let end = self.log.lock().written;
 

@@ -150,7 +150,7 @@ impl CreditState {
         granted
     }
 
-    /// Asks for a NOOP whatever is owed, as a keepalive or to carry a notice.
+    /// Asks for a NOOP whatever is outstanding, as a keepalive or to carry a notice.
     pub fn want_noop(&mut self) {
         self.noop_wanted = true;
     }

@@ -3,15 +3,16 @@
 //! What two of our nodes tell each other in NOOPs: their features, and how a connection is drained
 //! so that it can close without failing a message.
 
-use super::wire::Notice;
+use super::wire::{Flags, Notice, MAX_MESSAGE};
 
 /// The notices of one connection. Flags are only ever added, so a later notice replaces an unsent
 /// one.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Features {
-    ours: Notice,
-    theirs: Notice,
-    sent: Notice,
+    ours: Flags,
+    theirs: Flags,
+    sent: Flags,
+    peer_bundle_size: Option<u32>,
 }
 
 impl Features {
@@ -19,31 +20,39 @@ impl Features {
     /// hears a notice, so a C node that connects never gets one.
     pub fn offer(&mut self) {
         self.say(
-            Notice::REMOTE_INVALIDATE
-                .with(Notice::RENEWS)
-                .with(Notice::BUNDLES),
+            Flags::REMOTE_INVALIDATE
+                .with(Flags::RENEWS)
+                .with(Flags::BUNDLES),
         );
     }
 
-    fn say(&mut self, flags: Notice) {
+    fn say(&mut self, flags: Flags) {
         self.ours = self.ours.with(flags);
     }
 
     /// A notice arrived.
     pub fn receive(&mut self, notice: Notice) {
-        self.theirs = self.theirs.with(notice);
+        self.theirs = self.theirs.with(notice.flags);
+        self.peer_bundle_size = notice.bundle_size.or(self.peer_bundle_size);
         self.offer();
     }
 
     /// Whether the peer has said all of `flags`.
-    pub fn peer_says(&self, flags: Notice) -> bool {
+    pub fn peer_says(&self, flags: Flags) -> bool {
         self.theirs.contains(flags)
     }
 
     /// Whether the peer has said `flags`, and will have heard them from us before anything that
     /// is posted now.
-    pub fn have_agreed(&self, flags: Notice) -> bool {
+    pub fn have_agreed(&self, flags: Flags) -> bool {
         self.peer_says(flags) && self.sent.contains(flags)
+    }
+
+    /// The size of the largest bundle that the peer takes. Its receive buffers bound that, unless
+    /// it has said otherwise.
+    pub fn bundle_size(&self) -> usize {
+        self.peer_bundle_size
+            .map_or(MAX_MESSAGE, |size| size as usize)
     }
 
     /// Whether a NOOP should be sent for the sake of its notice.
@@ -53,7 +62,10 @@ impl Features {
 
     /// The notice for a NOOP that is being posted, if one is due.
     pub fn take(&mut self) -> Option<Notice> {
-        let due = self.is_due().then_some(self.ours);
+        let due = self.is_due().then_some(Notice {
+            flags: self.ours,
+            bundle_size: Some(MAX_MESSAGE as u32),
+        });
 
         self.sent = self.ours;
         due
@@ -61,8 +73,8 @@ impl Features {
 
     /// Whether the connection should take no new messages. `outdated` says that we want it gone.
     pub fn should_drain(&self, outdated: bool) -> bool {
-        self.ours.with(self.theirs).contains(Notice::DRAINING)
-            || (outdated && self.peer_says(Notice::RENEWS))
+        self.ours.with(self.theirs).contains(Flags::DRAINING)
+            || (outdated && self.peer_says(Flags::RENEWS))
     }
 
     /// One step for a connection that takes no new messages. `quiet` says that no message is on its
@@ -71,13 +83,13 @@ impl Features {
     /// A disconnect can overtake messages that the peer has received but not yet handled, so it is
     /// not enough that both sides are drained: the peer must have seen that we are.
     pub fn drain(&mut self, quiet: bool) -> bool {
-        self.say(Notice::DRAINING);
+        self.say(Flags::DRAINING);
         if quiet {
-            self.say(Notice::DRAINED);
+            self.say(Flags::DRAINED);
         }
-        if quiet && self.peer_says(Notice::DRAINED) {
-            self.say(Notice::FINISHED);
+        if quiet && self.peer_says(Flags::DRAINED) {
+            self.say(Flags::FINISHED);
         }
-        quiet && self.peer_says(Notice::FINISHED)
+        quiet && self.peer_says(Flags::FINISHED)
     }
 }

@@ -15,7 +15,7 @@ use core::fmt;
 
 /// The smallest depth. Below it the C driver's high-water mark can be 0, and its NOOPs never end.
 pub const MIN_DEPTH: u16 = 3;
-/// The largest depth, since a message returns all owed credits in one byte.
+/// The largest depth, since a message returns all outstanding credits in one byte.
 pub const MAX_DEPTH: u16 = 255;
 /// The largest depth of version 1.
 pub const V1_DEPTH: u16 = 8;

@@ -2,8 +2,7 @@
 
 //! LNet's message header and ping information, for a node that has no LNet.
 
-// With LNet as the host, the header is opaque to the module.
-#![allow(dead_code)]
+// With LNet as the upper layer, the header is opaque to the module.
 
 use super::{
     codec::{Order, Reader, Writer},

@@ -23,7 +23,6 @@ pub mod lnet;
 pub mod nid;
 pub mod peer;
 pub mod placement;
-pub mod plug;
 pub mod pool;
 pub mod reject;
 pub mod replies;

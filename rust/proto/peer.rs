@@ -182,7 +182,7 @@ impl PeerState {
         })
     }
 
-    /// Decides on a screened request, and begins a passive attempt if it is accepted.
+    /// Decides on a validated request, and begins a passive attempt if it is accepted.
     ///
     /// After [`LocalReject::PeerRestarted`] the caller closes the peer's connections.
     pub fn accept(

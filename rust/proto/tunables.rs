@@ -11,7 +11,7 @@ pub struct Credits {
     pub credits: i32,
     /// How many it has in flight to one peer; also the depth that connections offer.
     pub peer_credits: i32,
-    /// How many owed credits make a NOOP due.
+    /// How many outstanding credits make a NOOP due.
     pub peer_credits_hiw: i32,
     /// How many sends may be uncompleted on a connection. 0 means `peer_credits`.
     pub concurrent_sends: i32,

@@ -10,12 +10,12 @@ use super::{Conn, ConnOwner, RxBox};
 use crate::{
     lnd::{
         cq::{QpOwner, SharedCq},
-        fifo::Fifo,
+        fifo::{Fifo, Queue},
         rx::Rx,
     },
     proto::{
         health::{Cause, Violation},
-        wire::{Message, Notice},
+        wire::{Flags, Message},
     },
 };
 use kernel::sync::Arc;
@@ -29,7 +29,8 @@ fn leader<C>(rx: &Rx<C>) -> Option<usize> {
 }
 
 impl<O: ConnOwner> Conn<O> {
-    /// Handles each message of `rx`. The last one keeps the buffer. The caller has plugged it.
+    /// Handles each message of `rx`. The last one keeps the buffer. The caller has plugged the
+    /// connection.
     pub(super) fn unbundle(self: &Arc<Self>, rx: RxBox<O>) {
         if let Some(rest) = self.take_apart(rx) {
             self.hold_back(rest);
@@ -63,7 +64,7 @@ impl<O: ConnOwner> Conn<O> {
     fn cq_for_bundles(&self) -> Option<Arc<SharedCq<Self>>> {
         let state = self.state.lock();
         let channel = state.channel.as_ref().filter(|_| state.cause.is_none())?;
-        let agreed = channel.engine.peer_says(Notice::BUNDLES);
+        let agreed = channel.engine.peer_says(Flags::BUNDLES);
 
         agreed.then(|| channel.qp.reservation.cq().clone())
     }

@@ -8,7 +8,7 @@
 use super::{qp::ConnQp, Conn, ConnOwner, Message, RxBox, TxBox};
 use crate::{
     lnd::{
-        fifo::{Fifo, Node},
+        fifo::{Fifo, Node, Queue},
         hca::Hca,
         rx::Rx,
         stats::Counters,
@@ -21,7 +21,7 @@ use crate::{
         handshake::ConnConfig,
         health::Cause,
         replies::{self, PendingReplies, Slot},
-        wire::{self, Notice},
+        wire::{self, Flags},
     },
     rdma::Id,
 };
@@ -157,7 +157,7 @@ impl<O: ConnOwner> Channel<O> {
             send_slots_free,
             mtu: self.mtu,
             cpu: self.qp.reservation.cq().cpu,
-            extended: engine.peer_says(Notice::REMOTE_INVALIDATE),
+            extended: engine.peer_says(Flags::REMOTE_INVALIDATE),
             stalled_ms: self
                 .stalled_since
                 .map_or(0, |since| now.millis_since(since)),

@@ -4,7 +4,7 @@
 
 use crate::{
     lnd::{
-        fifo::{Boxed, Fifo},
+        fifo::{Boxed, Fifo, Queue},
         rx::Rx,
         stats::Counters,
         tx::{MrEntry, Tx, Writes},
@@ -124,8 +124,8 @@ pub(super) struct PostContext<'c> {
     pub(super) counters: &'c mut Counters,
 }
 
-/// Adds the requests of `tx`: the registrations and writes of it and its bundled messages, and then
-/// one send with all their messages. A tx that is not packed has no send.
+/// Adds the requests of `tx`: the registrations and writes of it and of the messages bundled with
+/// it, and then one send with all their messages. A tx that is not packed has no send.
 pub(super) fn build<'a, M: Memory>(
     tx: &'a mut Tx<M>,
     requests: &mut WrBuilder<'_, 'a>,

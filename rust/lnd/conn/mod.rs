@@ -461,22 +461,18 @@ impl<O: ConnOwner> Conn<O> {
     pub(super) fn summary(&self) -> Summary {
         let state = &mut *self.state.lock();
         let now = Time::now();
-
-        Summary {
+        let mut summary = Summary {
             phase: state.phase,
             config: state.config,
             created: self.created,
-            gauges: state
-                .channel
-                .as_mut()
-                .map(|channel| channel.gauges(now))
-                .unwrap_or_default(),
-            traffic: state
-                .channel
-                .as_mut()
-                .map(|channel| channel.traffic(now))
-                .unwrap_or_default(),
+            gauges: Gauges::default(),
+            traffic: Counters::default(),
+        };
+
+        if let Some(channel) = &mut state.channel {
+            (summary.gauges, summary.traffic) = (channel.gauges(now), channel.traffic(now));
         }
+        summary
     }
 
     /// The path MTU, if it is established.

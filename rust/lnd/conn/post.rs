@@ -11,12 +11,12 @@ use super::{
     ConnOwner, TxBox,
 };
 use crate::{
-    lnd::tx::Tx,
+    lnd::{fifo::Queue, tx::Tx},
     os::{params, time::Time, trace},
     proto::{
         engine::{PostParams, SendRoom, TxOp, INCONSISTENT},
         health::{Cause, Stage},
-        wire::Notice,
+        wire::Flags,
     },
     rdma::{Memory, SendStatus},
 };
@@ -85,11 +85,11 @@ impl<O: ConnOwner> Channel<O> {
         let context = PostContext {
             conn: self.conn,
             id: sends.next_number(),
-            invalidates: self.engine.peer_says(Notice::REMOTE_INVALIDATE),
+            invalidates: self.engine.peer_says(Flags::REMOTE_INVALIDATE),
             counters: &mut self.counters,
         };
         // A NOOP was never queued, so its deadline runs from now.
-        let since = |tx: &Tx<_>| match tx.state.op {
+        let since = |tx: &TxBox<O>| match tx.state.op {
             TxOp::Noop => Time::now(),
             _ => tx.state.since,
         };
@@ -142,7 +142,7 @@ impl<O: ConnOwner> Channel<O> {
         trace_completion(self.conn, &tx, status);
 
         let blamed = match status {
-            SendStatus::Done => return self.engine.sent(tx, |rx| self.qp.recycle(rx)),
+            SendStatus::Done => return self.engine.sent(tx, Time::now, |rx| self.qp.recycle(rx)),
             SendStatus::Failed(error) => self.qp.blame(error),
             SendStatus::Refused(error) => Cause::Local("posting a send", error.to_errno()),
             SendStatus::Abandoned => Cause::QueueError,

@@ -4,7 +4,12 @@
 
 use super::{Conn, ConnOwner, RxBox, TxBox};
 use crate::{
-    lnd::{cq::CqReservation, fifo::Fifo, hca::Hca, rx::Rx},
+    lnd::{
+        cq::CqReservation,
+        fifo::{Fifo, Queue},
+        hca::Hca,
+        rx::Rx,
+    },
     proto::{handshake::ConnConfig, health::Cause},
     rdma::{Id, QpSpec, QueuePair, Receives, WcError},
 };

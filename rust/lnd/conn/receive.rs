@@ -7,7 +7,7 @@
 
 use super::{channel::Channel, incoming::Incoming, Conn, ConnOwner, RxBox, State};
 use crate::{
-    lnd::cq::QpOwner,
+    lnd::{cq::QpOwner, fifo::Queue},
     os::{time::Time, trace},
     proto::{
         cm::{Event, State as Phase},

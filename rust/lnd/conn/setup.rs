@@ -206,17 +206,14 @@ impl<O: ConnOwner> Conn<O> {
         }
         let channel =
             Channel::new(self, id, hca, &config, mtu).map_err(during("creating the queues"))?;
-        let qp = &channel.qp;
+        let (cq, key) = (channel.qp.reservation.cq().clone(), channel.qp.pair.key());
 
-        qp.reservation
-            .add_qp(qp.pair.key(), self)
-            .map_err(during("joining a poller"))?;
-        self.state
-            .lock()
-            .channel
-            .insert(channel)
-            .qp
-            .post_receives()?;
+        // In this order, so that the poller finds an engine to plug, and no completion is missed.
+        self.state.lock().channel = Some(channel);
+        cq.add_qp(key, self).map_err(during("joining a poller"))?;
+        if let Some(channel) = &mut self.state.lock().channel {
+            channel.qp.post_receives()?;
+        }
 
         control.deadline = Time::now().after(self.interface().deadlines().handshake);
         Ok(config)

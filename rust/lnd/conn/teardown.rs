@@ -12,7 +12,7 @@
 
 use super::{channel::Channel, Conn, ConnOwner, Control};
 use crate::{
-    lnd::{cq::PollMark, ni::Ni},
+    lnd::{cq::PollMark, fifo::Queue, ni::Ni},
     os::{fault, log, time::Time},
     proto::{
         cm::State as Phase, codec::Order, engine::INCONSISTENT, handshake::LocalReject,

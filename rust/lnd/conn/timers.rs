@@ -70,7 +70,7 @@ impl<O: ConnOwner> Conn<O> {
         }
         drop(state);
 
-        // From here on it gets no new reference, except for an answer to the peer.
+        // From here on it gets no new `ConnRef`, except for an answer to the peer.
         self.peer.unlink(self);
         let unused = self.refs.load(Acquire) == 0;
 

@@ -5,7 +5,7 @@
 use super::{QpOwner, Queues, SharedCq, BATCH};
 use crate::{
     lnd::{
-        fifo::{Boxed, Fifo},
+        fifo::{Boxed, Fifo, Queue},
         hca::AllocContext,
         rx::Rx,
     },

@@ -4,7 +4,7 @@
 //!
 //! A [`SharedCq`] owns a completion queue, the work item that polls it, and on InfiniBand and RoCE
 //! the receive queue that its connections share. It knows them only as [`QpOwner`]s, and calls them
-//! with no spinlock held. `poller` is held while polling, and `inner` is a leaf.
+//! with no spinlock held. The mutex `poller` is held while polling.
 //!
 //! When a queue pair fails, all its work requests complete at once, and an overflow would break
 //! every connection on the queue. So each takes a [`CqReservation`] for all that it can post.
@@ -53,7 +53,7 @@ pub(crate) trait QpOwner: Send + Sync + Sized + 'static {
     /// Handles a completion of its send queue, or of its own receive queue.
     fn complete(self: &Arc<Self>, completion: Completion<'_>);
 
-    /// Handles a buffer that a receive queue has given back. The caller has plugged it.
+    /// Handles a buffer that a receive queue has given back. The caller has plugged the queue pair.
     fn receive(self: &Arc<Self>, rx: Boxed<Rx<Self>>, status: Result<(), WcError>);
 }
 
@@ -152,19 +152,7 @@ impl<C: QpOwner> CqReservation<C> {
         &self.cq
     }
 
-    /// Has the completions of the queue pair `key` go to `conn`.
-    pub(super) fn add_qp(&self, key: usize, conn: &Arc<C>) -> Result {
-        let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
-
-        self.cq
-            .inner
-            .lock()
-            .members
-            .insert(node.into_node(key, conn.clone()));
-        Ok(())
-    }
-
-    /// Undoes [`Self::add_qp`]. Comes before the queue pair is destroyed and its key reused.
+    /// Undoes [`SharedCq::add_qp`]. Comes before the queue pair is destroyed and its key reused.
     pub(super) fn remove_qp(&self, key: usize) {
         let _member = self.cq.inner.lock().members.remove_node(&key);
     }
@@ -252,7 +240,7 @@ impl<C: QpOwner> SharedCq<C> {
                 seen: 0,
                 summary,
             }),
-            work <- new_work!("Lane::work"),
+            work <- new_work!("SharedCq::work"),
         }))?;
 
         let queues = Queues {
@@ -271,6 +259,15 @@ impl<C: QpOwner> SharedCq<C> {
         // Its first run arms the completion queue.
         work::wake(&cq);
         Ok(cq)
+    }
+
+    /// Has the completions of the queue pair `key` go to `conn`, which holds a reservation here.
+    pub(super) fn add_qp(&self, key: usize, conn: &Arc<C>) -> Result {
+        let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
+        let node = node.into_node(key, conn.clone());
+
+        self.inner.lock().members.insert(node);
+        Ok(())
     }
 
     /// Waits for the poller, and destroys the queues. No reservation may be left.

@@ -2,7 +2,6 @@
 
 //! How connections and requests have ended.
 
-use super::Report;
 use crate::{
     lnd::{
         interface::{Interface, Upper},
@@ -12,74 +11,61 @@ use crate::{
     proto::{health::Cause, nid::Nid, reject::RejectReason},
 };
 use core::fmt;
-use kernel::prelude::*;
 
-pub(super) struct Counters;
+pub(super) fn counters<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let counts = interface.context.history.counts();
+    let groups: [(&str, &[&str], &[u64]); 4] = [
+        ("close", &Cause::NAMES, &counts.closes),
+        ("reject_sent", &RejectReason::NAMES, &counts.rejects_sent),
+        (
+            "reject_received",
+            &RejectReason::NAMES,
+            &counts.rejects_received,
+        ),
+        ("limit", &["reached"], &[counts.limited]),
+    ];
 
-impl Report for Counters {
-    const NAME: &'static CStr = c"counters";
-
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let counts = interface.context.history.counts();
-        let groups: [(&str, &[&str], &[u64]); 4] = [
-            ("close", &Cause::NAMES, &counts.closes),
-            ("reject_sent", &RejectReason::NAMES, &counts.rejects_sent),
-            (
-                "reject_received",
-                &RejectReason::NAMES,
-                &counts.rejects_received,
-            ),
-            ("limit", &["reached"], &[counts.limited]),
-        ];
-
-        for (event, reasons, counts) in groups {
-            for (reason, count) in reasons.iter().zip(counts) {
-                writeln!(
-                    out,
-                    "ni={} event={event} reason={reason} count={count}",
-                    interface.nid()
-                )?;
-            }
+    for (event, reasons, counts) in groups {
+        for (reason, count) in reasons.iter().zip(counts) {
+            writeln!(
+                out,
+                "ni={} event={event} reason={reason} count={count}",
+                interface.nid()
+            )?;
         }
-        Ok(())
     }
+    Ok(())
 }
 
-pub(super) struct Closes;
+pub(super) fn closes<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let nid = interface.nid();
 
-impl Report for Closes {
-    const NAME: &'static CStr = c"closes";
-
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let nid = interface.nid();
-
-        for (micros, event) in interface.context.history.latest() {
-            write!(
+    for (micros, event) in interface.context.history.latest() {
+        write!(
+            out,
+            "ni={nid} time={}.{:06} ",
+            micros / 1_000_000,
+            micros % 1_000_000
+        )?;
+        match event {
+            CloseEvent::Closed(peer, cause) => writeln!(
                 out,
-                "ni={nid} time={}.{:06} ",
-                micros / 1_000_000,
-                micros % 1_000_000
-            )?;
-            match event {
-                CloseEvent::Closed(peer, cause) => writeln!(
-                    out,
-                    "event=close peer={peer} reason={} detail=\"{cause}\"",
-                    cause.name()
-                )?,
-                CloseEvent::Refused(source, refusal, why) => {
-                    let peer = Nid::o2ib(nid.net_number(), source);
-                    let reason = RejectReason::NAMES
-                        .get(why.index())
-                        .copied()
-                        .unwrap_or_default();
+                "event=close peer={peer} reason={} detail=\"{cause}\"",
+                cause.name()
+            )?,
+            CloseEvent::Refused(source, refusal, why) => {
+                let peer = Nid::o2ib(nid.net_number(), source);
+                let reason = RejectReason::NAMES
+                    .get(why.index())
+                    .copied()
+                    .unwrap_or_default();
 
-                    writeln!(
-                        out,
-                        "event=reject_sent peer={peer} reason={reason} detail=\"{refusal}\""
-                    )?
-                }
+                writeln!(
+                    out,
+                    "event=reject_sent peer={peer} reason={reason} detail=\"{refusal}\""
+                )?
             }
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -5,6 +5,18 @@
 //! They only read the other parts. Each line is a record of `key=value` pairs. A lock is held only
 //! while one object is copied, so reading doesn't hold traffic up.
 
+/// Writes `key=value` pairs, with spaces between them.
+macro_rules! fields {
+    ($out:expr, $first:ident = $value:expr, $($key:ident = $values:expr),* $(,)?) => {
+        write!(
+            $out,
+            concat!(stringify!($first), "={}", $(" ", stringify!($key), "={}"),*),
+            $value,
+            $($values),*
+        )
+    };
+}
+
 mod closes;
 #[cfg(ko2iblnd_lnet)]
 mod peer_log;
@@ -16,33 +28,30 @@ use super::{
     interface::{Interface, Upper},
 };
 use crate::os::debugfs::{Directory, File, Text};
-use core::{fmt, marker::PhantomData};
+use core::fmt;
 use kernel::{prelude::*, sync::Arc};
 
 type Registry<U> = dev::Registry<Interface<U>>;
 
-/// A file that has some records for each interface.
-trait Report {
-    const NAME: &'static CStr;
+/// Adds the file `$name`, to which `$write` gives some records for each interface.
+macro_rules! per_interface {
+    ($directory:ident, $name:literal, $write:path) => {{
+        struct Records;
 
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result;
+        impl<U: Upper> File<Registry<U>> for Records {
+            const NAME: &'static CStr = $name;
+
+            fn show(registry: &Registry<U>, out: &mut Text<'_>) -> fmt::Result {
+                registry.interfaces().try_for_each(|it| $write(&it, out))
+            }
+        }
+        $directory.add::<Records>();
+    }};
 }
 
-struct PerInterface<R>(PhantomData<R>);
+struct UpperName;
 
-impl<U: Upper, R: Report> File<Registry<U>> for PerInterface<R> {
-    const NAME: &'static CStr = R::NAME;
-
-    fn show(registry: &Registry<U>, out: &mut Text<'_>) -> fmt::Result {
-        registry
-            .interfaces()
-            .try_for_each(|interface| R::write(&interface, out))
-    }
-}
-
-struct HostName;
-
-impl<U: Upper> File<Registry<U>> for HostName {
+impl<U: Upper> File<Registry<U>> for UpperName {
     const NAME: &'static CStr = c"host";
 
     fn show(_: &Registry<U>, out: &mut Text<'_>) -> fmt::Result {
@@ -87,15 +96,15 @@ impl<T: fmt::Display> fmt::Display for Maybe<T> {
 pub(super) fn publish<U: Upper>(registry: Arc<Registry<U>>) -> Result<Directory<Registry<U>>> {
     let mut directory = Directory::new(c"ko2iblnd", registry)?;
 
-    directory.add::<HostName>();
-    directory.add::<PerInterface<traffic::Interfaces>>();
-    directory.add::<PerInterface<traffic::Peers>>();
-    directory.add::<PerInterface<traffic::Connections>>();
-    directory.add::<PerInterface<traffic::Latency>>();
-    directory.add::<PerInterface<resources::Pools>>();
-    directory.add::<PerInterface<resources::Pollers>>();
-    directory.add::<PerInterface<closes::Counters>>();
-    directory.add::<PerInterface<closes::Closes>>();
+    directory.add::<UpperName>();
+    per_interface!(directory, c"interfaces", traffic::interfaces);
+    per_interface!(directory, c"peers", traffic::peers);
+    per_interface!(directory, c"connections", traffic::connections);
+    per_interface!(directory, c"latency", traffic::latency);
+    per_interface!(directory, c"pools", resources::pools);
+    per_interface!(directory, c"pollers", resources::pollers);
+    per_interface!(directory, c"counters", closes::counters);
+    per_interface!(directory, c"closes", closes::closes);
     #[cfg(ko2iblnd_test)]
     {
         directory.add::<SelfTest>();

@@ -2,7 +2,7 @@
 
 //! Pools and pollers.
 
-use super::{Maybe, Report};
+use super::Maybe;
 use crate::{
     lnd::{
         cpt::{CptUser, HcaResources},
@@ -13,7 +13,7 @@ use crate::{
     proto::{nid::Nid, wire::MAX_MESSAGE},
 };
 use core::fmt;
-use kernel::{prelude::*, time::msecs_to_jiffies};
+use kernel::time::msecs_to_jiffies;
 
 fn pool_memory<E: Entry, W: Resume<E>>(pool: &Pool<E, W>) -> usize {
     pool.summary().counts.size() as usize * E::BYTES as usize
@@ -30,103 +30,76 @@ pub(super) fn memory<C: CptUser>(resources: &HcaResources<C>) -> usize {
     per_cpt.sum()
 }
 
-pub(super) struct Pools;
+fn pool<E: Entry, W: Resume<E>>(
+    nid: Nid,
+    index: usize,
+    pool: &Pool<E, W>,
+    out: &mut Text<'_>,
+) -> fmt::Result {
+    let summary = pool.summary();
+    let (counts, counters) = (&summary.counts, &summary.counters);
 
-impl Pools {
-    fn line<E: Entry, W: Resume<E>>(
-        nid: Nid,
-        index: usize,
-        pool: &Pool<E, W>,
-        out: &mut Text<'_>,
-    ) -> fmt::Result {
-        let summary = pool.summary();
-        let (counts, counters) = (&summary.counts, &summary.counters);
-
-        write!(out, "ni={nid} partition={index} pool={} ", E::NAME)?;
-        write!(
-            out,
-            "size={} free={} limit={} ",
-            counts.size(),
-            counts.free(),
-            counts.limit()
-        )?;
-        write!(out, "memory={} ", pool_memory(pool))?;
-        write!(
-            out,
-            "sleepers={} backlog={} ",
-            summary.sleepers, summary.backlog
-        )?;
-        write!(
-            out,
-            "growths={} failed_growths={} ",
-            counters.growths, counters.failed_growths
-        )?;
-        write!(
-            out,
-            "growth_us={} trimmed={} ",
-            counters.growth_ns / 1000,
-            counters.trimmed
-        )?;
-        write!(out, "waits={} trips={} ", counters.waits, counters.trips)?;
-        write!(
-            out,
-            "longest_nap_ms={} ",
-            counters.longest_backoff * 1000 / msecs_to_jiffies(1000).max(1)
-        )?;
-        writeln!(out, "deferred={}", counters.deferred)
-    }
+    fields!(
+        out,
+        ni = nid,
+        partition = index,
+        pool = E::NAME,
+        size = counts.size(),
+        free = counts.free(),
+        limit = counts.limit(),
+        memory = pool_memory(pool),
+        sleepers = summary.sleepers,
+        backlog = summary.backlog,
+        growths = counters.growths,
+        failed_growths = counters.failed_growths,
+        growth_us = counters.growth_ns / 1000,
+        trimmed = counters.trimmed,
+        waits = counters.waits,
+        trips = counters.trips,
+        longest_nap_ms = counters.longest_backoff * 1000 / msecs_to_jiffies(1000).max(1),
+        deferred = counters.deferred,
+    )?;
+    writeln!(out)
 }
 
-impl Report for Pools {
-    const NAME: &'static CStr = c"pools";
+pub(super) fn pools<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let Some(resources) = interface.resources() else {
+        return Ok(());
+    };
 
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let Some(resources) = interface.resources() else {
-            return Ok(());
-        };
-
-        for (index, cpt) in resources.cpts.iter().enumerate() {
-            Self::line(interface.nid(), index, &cpt.txs, out)?;
-            Self::line(interface.nid(), index, &cpt.mrs, out)?;
-        }
-        Ok(())
+    for (index, cpt) in resources.cpts.iter().enumerate() {
+        pool(interface.nid(), index, &cpt.txs, out)?;
+        pool(interface.nid(), index, &cpt.mrs, out)?;
     }
+    Ok(())
 }
 
-pub(super) struct Pollers;
+pub(super) fn pollers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let Some(resources) = interface.resources() else {
+        return Ok(());
+    };
 
-impl Report for Pollers {
-    const NAME: &'static CStr = c"pollers";
+    for (index, cpt) in resources.cpts.iter().enumerate() {
+        for (number, cq) in cpt.cqs().enumerate() {
+            let summary = cq.summary();
 
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let Some(resources) = interface.resources() else {
-            return Ok(());
-        };
-
-        for (index, cpt) in resources.cpts.iter().enumerate() {
-            for (number, cq) in cpt.cqs().enumerate() {
-                let summary = cq.summary();
-
-                write!(
-                    out,
-                    "ni={} partition={index} poller={number} ",
-                    interface.nid()
-                )?;
-                write!(out, "cpu={} conns={} ", Maybe(cq.cpu), summary.conns)?;
-                write!(
-                    out,
-                    "cq_size={} cq_taken={} ",
-                    summary.capacity, summary.taken
-                )?;
-                write!(
-                    out,
-                    "srq_level={} srq_low={} ",
-                    summary.srq_level, summary.srq_low
-                )?;
-                write!(out, "wakeups={} polls={} ", summary.wakeups, summary.polls)?;
-                writeln!(out, "completions={}", summary.completions)?;
-            }
+            fields!(
+                out,
+                ni = interface.nid(),
+                partition = index,
+                poller = number,
+                cpu = Maybe(cq.cpu),
+                conns = summary.conns,
+                cq_size = summary.capacity,
+                cq_taken = summary.taken,
+                srq_level = summary.srq_level,
+                srq_low = summary.srq_low,
+                wakeups = summary.wakeups,
+                polls = summary.polls,
+                completions = summary.completions,
+            )?;
+            writeln!(out)?;
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 //! Interfaces, peers and connections, and what they have carried.
 
-use super::{resources, Maybe, Report};
+use super::{resources, Maybe};
 use crate::{
     lnd::{
         interface::{Interface, InterfaceConn, Upper},
@@ -13,7 +13,7 @@ use crate::{
     proto::{cm::State, peer::Role},
 };
 use core::fmt;
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// The sums over some connections.
 #[derive(Default)]
@@ -62,205 +62,128 @@ impl Totals {
     }
 }
 
-pub(super) struct Interfaces;
+pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let (dev, settings) = (&interface.dev, interface.settings());
+    let ((link, usable), resources) = (dev.link(), interface.resources());
+    let hca = resources.as_ref().map(|resources| &resources.hca);
+    let transport = hca.map(|hca| hca.device().transport(hca.port));
+    let totals = Totals::of_interface(interface);
+    let shared = resources.as_deref().map_or(0, resources::memory);
+    let (credits, sizes) = (settings.credits, settings.sizes);
+    let active = interface.peers.all().filter(|it| it.summary().is_active());
 
-impl Report for Interfaces {
-    const NAME: &'static CStr = c"interfaces";
-
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let (dev, settings) = (&interface.dev, interface.settings());
-        let ((link, usable), resources) = (dev.link(), interface.resources());
-        let hca = resources.as_ref().map(|resources| &resources.hca);
-        let transport = hca.map(|hca| hca.device().transport(hca.port));
-        let totals = Totals::of_interface(interface);
-        let shared = resources.as_deref().map_or(0, resources::memory);
-
-        write!(out, "ni={} netdev={} ", interface.nid(), link.name)?;
-        write!(out, "device={} ", Maybe(hca.map(|hca| hca.device())))?;
-        write!(out, "transport={} ", Maybe(transport))?;
-        write!(out, "link={} ", if usable { "up" } else { "down" })?;
-        write!(out, "netdev_mtu={} service={} ", link.mtu, dev.local.port())?;
-        write!(
-            out,
-            "stamp={} credits={} ",
-            interface.context.endpoint.incarnation, settings.credits.credits
-        )?;
-        write!(out, "peer_credits={} ", settings.credits.peer_credits)?;
-        write!(
-            out,
-            "peer_credits_hiw={} ",
-            settings.credits.peer_credits_hiw
-        )?;
-        write!(
-            out,
-            "concurrent_sends={} ",
-            settings.credits.concurrent_sends
-        )?;
-        write!(
-            out,
-            "conns_per_peer={} ntx={} ",
-            settings.sizes.conns_per_peer, settings.sizes.ntx
-        )?;
-        write!(
-            out,
-            "fmr_pool_size={} tos={} ",
-            settings.sizes.fmr_pool_size,
-            settings.tos.map_or(-1, i32::from)
-        )?;
-        write!(
-            out,
-            "depth={} timeout={} ",
-            interface.local().depth,
-            interface.timeout()
-        )?;
-        write!(
-            out,
-            "keepalive={} partitions={} ",
-            params::keepalive(),
-            interface.context.cpt_cpus.len()
-        )?;
-        write!(
-            out,
-            "peers={} ",
-            interface
-                .peers
-                .all()
-                .filter(|peer| peer.summary().is_active())
-                .count()
-        )?;
-        write!(
-            out,
-            "conns={} handshakes={} ",
-            totals.established,
-            interface.context.handshakes.count()
-        )?;
-        writeln!(out, "memory={} {}", totals.memory + shared, totals.traffic)
-    }
+    fields!(
+        out,
+        ni = interface.nid(),
+        netdev = link.name,
+        device = Maybe(hca.map(|hca| hca.device())),
+        transport = Maybe(transport),
+        link = if usable { "up" } else { "down" },
+        netdev_mtu = link.mtu,
+        service = dev.local.port(),
+        stamp = interface.context.endpoint.incarnation,
+        credits = credits.credits,
+        peer_credits = credits.peer_credits,
+        peer_credits_hiw = credits.peer_credits_hiw,
+        concurrent_sends = credits.concurrent_sends,
+        conns_per_peer = sizes.conns_per_peer,
+        ntx = sizes.ntx,
+        fmr_pool_size = sizes.fmr_pool_size,
+        tos = settings.tos.map_or(-1, i32::from),
+        depth = interface.local().depth,
+        timeout = interface.timeout(),
+        keepalive = params::keepalive(),
+        partitions = interface.context.cpt_cpus.len(),
+        peers = active.count(),
+        conns = totals.established,
+        handshakes = interface.context.handshakes.count(),
+        memory = totals.memory + shared,
+    )?;
+    writeln!(out, " {}", totals.traffic)
 }
 
-pub(super) struct Peers;
+pub(super) fn peers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    for peer in interface.peers.all() {
+        let (summary, mut totals) = (peer.summary(), Totals::default());
 
-impl Report for Peers {
-    const NAME: &'static CStr = c"peers";
-
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        for peer in interface.peers.all() {
-            let (summary, mut totals) = (peer.summary(), Totals::default());
-
-            if !summary.is_active() {
-                continue;
-            }
-            totals.add(peer.clone().conns());
-            write!(out, "ni={} peer={} ", interface.nid(), peer.nid)?;
-            write!(
-                out,
-                "conns={} attempts={} ",
-                summary.connected, summary.attempts
-            )?;
-            write!(
-                out,
-                "waiting={} depth={} ",
-                summary.waiting,
-                totals.depth.unwrap_or(0)
-            )?;
-            write!(out, "credits={} queued={} ", totals.credits, totals.queued)?;
-            writeln!(
-                out,
-                "stalled_ms={} memory={} {}",
-                totals.stalled_ms, totals.memory, totals.traffic
-            )?;
+        if !summary.is_active() {
+            continue;
         }
-        Ok(())
-    }
-}
-
-pub(super) struct Connections;
-
-impl Report for Connections {
-    const NAME: &'static CStr = c"connections";
-
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        for conn in interface.conns() {
-            let summary = conn.summary();
-            let (config, gauges) = (&summary.config, &summary.gauges);
-            let role = match conn.role {
-                Role::Active => "active",
-                Role::Passive => "passive",
-            };
-
-            write!(
-                out,
-                "ni={} peer={} id={} ",
-                interface.nid(),
-                conn.peer.nid,
-                conn.id
-            )?;
-            write!(out, "state={} role={role} ", summary.phase.name())?;
-            write!(out, "age_ms={} ", Time::now().millis_since(summary.created))?;
-            write!(
-                out,
-                "version={} extended={} ",
-                config.version.number(),
-                u8::from(gauges.extended)
-            )?;
-            write!(out, "depth={} max_frags={} ", config.depth, config.frags)?;
-            write!(out, "mtu={} cpu={} ", gauges.mtu, Maybe(gauges.cpu))?;
-            write!(
-                out,
-                "credits={} reserved={} ",
-                gauges.credits, gauges.reserved
-            )?;
-            write!(
-                out,
-                "owed={} held={} queued={} ",
-                gauges.outstanding, gauges.held, gauges.queued
-            )?;
-            write!(
-                out,
-                "sending={} awaiting={} ",
-                gauges.sending, gauges.awaiting
-            )?;
-            write!(
-                out,
-                "send_slots={} send_slots_free={} ",
-                gauges.send_slots, gauges.send_slots_free
-            )?;
-            writeln!(
-                out,
-                "stalled_ms={} memory={} {}",
-                gauges.stalled_ms, gauges.memory, summary.traffic
-            )?;
-            task::yield_if_due();
-        }
-        Ok(())
-    }
-}
-
-pub(super) struct Latency;
-
-impl Report for Latency {
-    const NAME: &'static CStr = c"latency";
-
-    fn write<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
-        let latency = Totals::of_interface(interface).traffic.latency;
-        let mut below = 0;
-
-        write!(
+        totals.add(peer.clone().conns());
+        fields!(
             out,
-            "ni={} count={} sum_us={}",
-            interface.nid(),
-            latency.count(),
-            latency.sum_us
+            ni = interface.nid(),
+            peer = peer.nid,
+            conns = summary.connected,
+            attempts = summary.attempts,
+            waiting = summary.waiting,
+            depth = totals.depth.unwrap_or(0),
+            credits = totals.credits,
+            queued = totals.queued,
+            stalled_ms = totals.stalled_ms,
+            memory = totals.memory,
         )?;
-        for (index, count) in latency
-            .buckets
-            .iter()
-            .enumerate()
-            .take(latency.buckets.len() - 1)
-        {
-            below += count;
-            write!(out, " le_{}us={below}", 1u64 << index)?;
-        }
-        writeln!(out)
+        writeln!(out, " {}", totals.traffic)?;
     }
+    Ok(())
+}
+
+pub(super) fn connections<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    for conn in interface.conns() {
+        let summary = conn.summary();
+        let (config, gauges) = (&summary.config, &summary.gauges);
+        let role = match conn.role {
+            Role::Active => "active",
+            Role::Passive => "passive",
+        };
+
+        fields!(
+            out,
+            ni = interface.nid(),
+            peer = conn.peer.nid,
+            id = conn.id,
+            state = summary.phase.name(),
+            role = role,
+            age_ms = Time::now().millis_since(summary.created),
+            version = config.version.number(),
+            extended = u8::from(gauges.extended),
+            depth = config.depth,
+            max_frags = config.frags,
+            mtu = gauges.mtu,
+            cpu = Maybe(gauges.cpu),
+            credits = gauges.credits,
+            reserved = gauges.reserved,
+            owed = gauges.outstanding,
+            held = gauges.held,
+            queued = gauges.queued,
+            sending = gauges.sending,
+            awaiting = gauges.awaiting,
+            send_slots = gauges.send_slots,
+            send_slots_free = gauges.send_slots_free,
+            stalled_ms = gauges.stalled_ms,
+            memory = gauges.memory,
+        )?;
+        writeln!(out, " {}", summary.traffic)?;
+        task::yield_if_due();
+    }
+    Ok(())
+}
+
+pub(super) fn latency<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let latency = Totals::of_interface(interface).traffic.latency;
+    let (count, mut below) = (latency.count(), 0);
+    // The last bucket has no bound.
+    let [bounded @ .., _] = &latency.buckets;
+
+    fields!(
+        out,
+        ni = interface.nid(),
+        count = count,
+        sum_us = latency.sum_us
+    )?;
+    for (index, count) in bounded.iter().enumerate() {
+        below += count;
+        write!(out, " le_{}us={below}", 1u64 << index)?;
+    }
+    writeln!(out)
 }

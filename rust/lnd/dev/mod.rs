@@ -127,7 +127,7 @@ impl<I: DevUser> Dev<I> {
             running <- new_mutex!(()),
             control <- new_mutex!(control),
             view <- new_spinlock!(view),
-            work <- new_delayed_work!("Port::work"),
+            work <- new_delayed_work!("Dev::work"),
         }))?;
 
         let mut control = dev.control.lock();

@@ -113,7 +113,7 @@ fn refuse<U: Upper>(
             dev.name()
         );
     }
-    // A request for no interface is counted on the dev's first.
+    // A request for no interface is counted on the dev's first interface.
     let target = found
         .target
         .as_ref()

@@ -11,7 +11,7 @@ use crate::{
     lnd::{
         conn::Conn,
         cpt::{HcaResources, HcaState},
-        fifo::Fifo,
+        fifo::{Fifo, Queue},
     },
     os::{
         log,
@@ -19,7 +19,6 @@ use crate::{
         work::{self, Task, WorkQueue},
     },
     proto::{
-        engine::Queue,
         handshake::ConnConfig,
         health::{Cause, Stage},
         peer::Role,

@@ -4,7 +4,7 @@
 //!
 //! A [`Peer`] owns its connections and the sends that wait for one, and decides when to connect. It
 //! knows its interface only as a [`PeerOwner`]. Its one spinlock is taken inside the table's, and
-//! is never held while it calls a connection or the upper layer.
+//! is never held while it takes the lock of a connection, or calls the upper layer.
 
 mod connect;
 mod table;
@@ -14,7 +14,7 @@ pub(crate) use table::Peers;
 use super::{
     conn::{Conn, ConnOwner, ConnRef, Incoming, PendingSend},
     cpt::{HcaResources, HcaState},
-    fifo::{Fifo, Node},
+    fifo::{Fifo, Node, Queue},
     ni::Ni,
     walk,
 };
@@ -79,9 +79,9 @@ struct State<I: PeerOwner> {
     protocol: PeerState,
     /// In the order of their ids.
     entries: KVec<ConnEntry<I>>,
-    /// Where the next search for a ready member starts.
+    /// Where the next search for a ready connection starts.
     next_conn: usize,
-    /// Only while the record is not idle. If a member is ready, the work item is about to run.
+    /// Only while `protocol` is not idle. If a connection is ready, the work item is about to run.
     waiting: Fifo<PendingSend<Peer<I>>>,
     not_before: Time,
     refs: u32,
@@ -156,9 +156,9 @@ impl<I: PeerOwner> State<I> {
         Some(&mut entry.status)
     }
 
-    /// Makes room for one more member on `resources`, or says why not.
+    /// Makes room for one more connection on `resources`, or says why not.
     fn make_room(&mut self, resources: &HcaResources<Conn<Peer<I>>>) -> Result<(), Cause> {
-        // Tested under the peer's lock, so the scan that follows sealing misses no connection.
+        // Tested under the peer's lock, so the scan that follows `shut_down` misses no connection.
         if resources.is_shut_down() {
             Err(Cause::DeviceGone)
         } else if self.entries.len() >= params::max_conns_per_peer() as usize {
@@ -259,7 +259,7 @@ impl<I: PeerOwner> Peer<I> {
         }
     }
 
-    /// Its members that are there throughout. No lock is held between two of them.
+    /// Its connections that are there throughout. No lock is held between two of them.
     fn entries(self: Arc<Self>) -> impl Iterator<Item = (Arc<Conn<Self>>, ConnStatus)> {
         walk::by_key(move |from| {
             let state = self.state.lock();
@@ -338,7 +338,11 @@ impl<I: PeerOwner> Peer<I> {
     /// Puts the waiting sends on a connection, if one is ready.
     fn dispatch(&self) {
         let mut state = self.state.lock();
-        let Some(conn_ref) = (!state.waiting.is_empty()).then(|| state.pick()).flatten() else {
+
+        if state.waiting.is_empty() {
+            return;
+        }
+        let Some(conn_ref) = state.pick() else {
             return;
         };
         let waiting = state.waiting.take_all();
@@ -366,7 +370,7 @@ impl<I: PeerOwner> Peer<I> {
         });
         // A peer that restarts must get rid of its old connections, however many they are.
         let restarted = state.protocol.connected() > 0 && !state.protocol.matches(config);
-        let verdict = room
+        let result = room
             .or_else(|refusal| restarted.then_some(()).ok_or(refusal))
             .and_then(|()| {
                 state
@@ -374,14 +378,14 @@ impl<I: PeerOwner> Peer<I> {
                     .accept(self.interface.context().nid(), config, origin)
             });
 
-        if verdict.is_ok() {
+        if result.is_ok() {
             state.list(conn, source);
         }
         drop(state);
-        if verdict == Err(LocalReject::PeerRestarted) {
+        if result == Err(LocalReject::PeerRestarted) {
             self.close_established(Cause::Stale, |_| true);
         }
-        verdict
+        result
     }
 
     fn conclude(
@@ -427,7 +431,7 @@ impl<I: PeerOwner> ConnOwner for Peer<I> {
     fn established(self: &Arc<Self>, conn: &Conn<Self>, config: ConnConfig) {
         let mut state = self.state.lock();
 
-        // Under this lock: a close that isn't seen here finds the connection ready, and retires it.
+        // Under this lock: a close that isn't seen here finds the connection ready, and unlinks it.
         if conn.is_closing() {
             return;
         }

@@ -33,9 +33,8 @@ use super::{
     features::Features,
     health::{Cause, Stage, Violation},
     peer::Role,
-    plug::Plug,
     replies::PendingReplies,
-    wire::{MsgHeader, Notice, Version},
+    wire::{Flags, MsgHeader, Version},
 };
 use core::mem;
 
@@ -76,7 +75,8 @@ pub struct Engine<T: Tx<R>, R> {
     features: Features,
     replies: PendingReplies<T::Slots>,
     queues: Queues<T::Queue>,
-    plug: Plug,
+    /// How many threads have it plugged.
+    plugs: u32,
     /// Whether small messages wait for the next send completion, to go in a bundle.
     corked: bool,
     timers: timers::Timers<T::Time>,
@@ -121,7 +121,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
                 noops,
                 ..Queues::default()
             },
-            plug: Plug::default(),
+            plugs: 0,
             corked: false,
             timers: timers::Timers::default(),
         }
@@ -176,19 +176,20 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// Defers posting until a matching [`unplug`](Self::unplug), so that a batch of completions
-    /// takes one doorbell.
+    /// takes one doorbell, as with the block layer's plug. A thread that queues a message meanwhile
+    /// leaves it for the last to unplug.
     pub fn plug(&mut self) {
-        self.plug.hold();
+        self.plugs = self.plugs.saturating_add(1);
     }
 
     /// Undoes one [`plug`](Self::plug).
     pub fn unplug(&mut self) {
-        self.plug.release();
+        self.plugs = self.plugs.saturating_sub(1);
     }
 
     /// Whether somebody else will post what is queued.
     pub fn is_plugged(&self) -> bool {
-        !self.plug.is_free()
+        self.plugs > 0
     }
 
     /// Ends `tx` and its bundle, which had reached `stage` when the connection failed.
@@ -293,7 +294,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// Whether the peer has announced all of `flags`.
-    pub fn peer_says(&self, flags: Notice) -> bool {
+    pub fn peer_says(&self, flags: Flags) -> bool {
         self.features.peer_says(flags)
     }
 }

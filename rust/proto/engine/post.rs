@@ -14,7 +14,7 @@ use super::{
         credits::{Queued, Source},
         health::{Cause, Stage, Violation},
         replies::Match,
-        wire::{Kind, MsgHeader, Notice},
+        wire::{Flags, Kind, MsgHeader},
     },
     Engine, Packed, Queue, Rx, Tx, TxOp, INCONSISTENT,
 };
@@ -91,18 +91,28 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// The work requests of `head` and its bundle have succeeded. `repost` gets the buffers of the
-    /// answers that came before this completion.
-    pub fn sent(&mut self, head: T, mut repost: impl FnMut(R)) -> Result<(), Cause> {
+    /// answers that came before this completion. Only for those is the clock `now` read.
+    pub fn sent(
+        &mut self,
+        head: T,
+        now: impl Fn() -> T::Time,
+        mut repost: impl FnMut(R),
+    ) -> Result<(), Cause> {
         let mut result = Ok(());
 
         self.corked = false;
         for tx in head.unbundle() {
-            result = result.and(self.sent_one(tx, &mut repost));
+            result = result.and(self.sent_one(tx, &now, &mut repost));
         }
         result
     }
 
-    fn sent_one(&mut self, mut tx: T, repost: impl FnOnce(R)) -> Result<(), Cause> {
+    fn sent_one(
+        &mut self,
+        mut tx: T,
+        now: impl Fn() -> T::Time,
+        repost: impl FnOnce(R),
+    ) -> Result<(), Cause> {
         let (op, packed) = (tx.state().op, tx.state_mut().packed.take());
 
         if let (Some(kind), Some(_)) = (op.kind(), packed) {
@@ -117,7 +127,10 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
                 Match::Joined(tx, rx) => {
                     let trusted = !self.invalidation_overtakes;
 
-                    repost(self.answered(tx, rx, trusted).map_err(Cause::Protocol)?);
+                    repost(
+                        self.answered(tx, rx, now(), trusted)
+                            .map_err(Cause::Protocol)?,
+                    );
                 }
                 Match::Unmatched(tx) => {
                     self.failed(tx, INCONSISTENT, Stage::Answer);
@@ -130,7 +143,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     fn bundles(&self, params: PostParams) -> bool {
-        params.bundle && self.features.have_agreed(Notice::BUNDLES)
+        params.bundle && self.features.have_agreed(Flags::BUNDLES)
     }
 
     /// Takes the message that the credits allow next, if it `fits`.
@@ -160,7 +173,8 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             return Ok(());
         }
 
-        let mut space = head.buffer_size().saturating_sub(head.size());
+        let most = head.buffer_size().min(self.features.bundle_size());
+        let mut space = most.saturating_sub(head.size());
         while let Some((mut tx, source)) =
             self.take_next(|tx| !tx.is_large() && tx.size() <= space && work_requests(tx) <= free)
         {

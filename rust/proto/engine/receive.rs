@@ -49,9 +49,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             Body::Immediate(header, payload) => (*header, TransferMode::Immediate, payload.len()),
             Body::PutReq(header, _) => (*header, TransferMode::Put, 0),
             Body::GetReq(header, ..) => (*header, TransferMode::Get, 0),
-            Body::PutAck { source, .. } => return self.answer_arrived(source, kind, rx),
+            Body::PutAck { source, .. } => return self.answer_arrived(source, kind, rx, now),
             Body::PutNak(end) | Body::PutDone(end) | Body::GetDone(end) => {
-                return self.answer_arrived(end.cookie, kind, rx)
+                return self.answer_arrived(end.cookie, kind, rx, now)
             }
             Body::Noop(notice) => {
                 self.credits.release(Release::Noop);
@@ -76,17 +76,24 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         cookie: Cookie,
         kind: Kind,
         rx: R,
+        now: T::Time,
     ) -> Result<Arrival<R>, Violation> {
         match self.replies.answer(cookie, kind, rx) {
             Match::Kept => Ok(Arrival::Kept),
-            Match::Joined(tx, rx) => self.answered(tx, rx, true).map(Arrival::Repost),
+            Match::Joined(tx, rx) => self.answered(tx, rx, now, true).map(Arrival::Repost),
             Match::Unmatched(_) => Err(Violation::Cookie(kind)),
         }
     }
 
     /// Goes on with `tx`, now that both its send and its answer `rx` are in. Returns `rx`, to be
     /// reposted. For `trusted`, see [`Tx::key_survives`].
-    pub(super) fn answered(&mut self, mut tx: T, mut rx: R, trusted: bool) -> Result<R, Violation> {
+    pub(super) fn answered(
+        &mut self,
+        mut tx: T,
+        mut rx: R,
+        now: T::Time,
+        trusted: bool,
+    ) -> Result<R, Violation> {
         match apply_answer(&mut tx, &rx) {
             Ok(release) => self.released(release),
             Err(violation) => {
@@ -99,7 +106,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         if tx.key_survives(&mut rx, trusted) {
             tx.state_mut().op = TxOp::Invalidate;
         }
-        tx.state_mut().since = self.timers.last_heard.unwrap_or_default();
+        tx.state_mut().since = now;
         self.corked &= !tx.is_large();
         match tx.state().op {
             TxOp::End(..) => self.queues.tx_nocred.push(tx),

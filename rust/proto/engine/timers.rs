@@ -6,7 +6,7 @@ use super::{
     super::{
         health::{Cause, Stage},
         tunables::Deadlines,
-        wire::Notice,
+        wire::Flags,
     },
     Engine, Instant, Queue, Rx, Tx,
 };
@@ -126,7 +126,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     pub fn drain(&mut self, now: T::Time, idle: bool) -> bool {
         let quiet = idle && self.is_empty();
 
-        if !self.features.peer_says(Notice::RENEWS) {
+        if !self.features.peer_says(Flags::RENEWS) {
             return quiet && self.is_silent(now);
         }
         let finished = self.features.drain(quiet);

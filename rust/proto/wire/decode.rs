@@ -7,7 +7,7 @@ use super::super::{
     codec::{Order, Reader},
     nid::Nid,
 };
-use super::{Body, Completion, Cookie, Descriptor, Endpoint, Frag, Frags, MsgHeader};
+use super::{Body, Completion, Cookie, Descriptor, Endpoint, Flags, Frag, Frags, MsgHeader};
 use super::{Kind, Notice, Version, WireParams, HEADER_SIZE, MAGIC, MAX_FRAGS};
 use core::fmt;
 
@@ -197,10 +197,7 @@ fn read_body<'a>(
     Some(match kind {
         Kind::ConnReq => Ok(Body::ConnReq(WireParams::read(input)?)),
         Kind::ConnAck => Ok(Body::ConnAck(WireParams::read(input)?)),
-        Kind::Noop => {
-            let marked = input.u32() == Some(Notice::MAGIC);
-            Ok(Body::Noop(input.u32().filter(|_| marked).map(Notice)))
-        }
+        Kind::Noop => Ok(Body::Noop(notice(input))),
         Kind::Immediate => Ok(Body::Immediate(input.array()?, input.rest())),
         Kind::PutReq => Ok(Body::PutReq(input.array()?, cookie(input)?)),
         Kind::PutNak => Ok(Body::PutNak(completion(input)?)),
@@ -257,8 +254,26 @@ impl WireParams {
 fn claimed_size(bytes: &[u8]) -> Option<usize> {
     let (magic, size) = (*bytes.first_chunk()?, *bytes.get(8..)?.first_chunk()?);
 
-    match u32::from_le_bytes(magic) == MAGIC {
-        true => u32::from_le_bytes(size).try_into().ok(),
-        false => u32::from_be_bytes(size).try_into().ok(),
+    if u32::from_le_bytes(magic) == MAGIC {
+        u32::from_le_bytes(size).try_into().ok()
+    } else {
+        u32::from_be_bytes(size).try_into().ok()
     }
+}
+
+/// The notice in the bytes that follow a NOOP, if they are one. After its flags come values, each
+/// with a type and a length. One that is unknown or cut short is ignored, as a later release may
+/// have more of them.
+fn notice(input: &mut Reader<'_>) -> Option<Notice> {
+    input.u32().filter(|&magic| magic == Notice::MAGIC)?;
+
+    let (flags, mut bundle_size) = (Flags(input.u32()?), None);
+    while let (Some(kind), Some(len)) = (input.u16(), input.u16()) {
+        if (kind, len) == (Notice::BUNDLE_SIZE, 4) {
+            bundle_size = input.u32().or(bundle_size);
+        } else if input.bytes(len.into()).is_none() {
+            break;
+        }
+    }
+    Some(Notice { flags, bundle_size })
 }

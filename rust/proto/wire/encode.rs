@@ -92,7 +92,13 @@ fn write_body(out: &mut Writer<'_>, body: &Body<'_>) -> Option<()> {
         Body::Noop(None) => Some(()),
         Body::Noop(Some(notice)) => {
             out.u32(Notice::MAGIC)?;
-            out.u32(notice.0)
+            out.u32(notice.flags.0)?;
+            if let Some(size) = notice.bundle_size {
+                out.u16(Notice::BUNDLE_SIZE)?;
+                out.u16(4)?;
+                out.u32(size)?;
+            }
+            Some(())
         }
         Body::Immediate(lnet, payload) => {
             out.bytes(lnet)?;

@@ -22,7 +22,7 @@ pub const HEADER_SIZE: usize = 48;
 /// The size of a CONNREQ or CONNACK.
 pub const HANDSHAKE_SIZE: usize = HEADER_SIZE + 8;
 /// The size of the largest NOOP that we send.
-pub const NOOP_SIZE: usize = HEADER_SIZE + 8;
+pub const NOOP_SIZE: usize = HEADER_SIZE + 16;
 /// The size of LNet's header.
 pub const LNET_HEADER_SIZE: usize = 72;
 /// Where an IMMEDIATE's payload starts.
@@ -126,7 +126,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// One run of an interface: its NID, and an incarnation that changes whenever it starts.
+/// One incarnation of an interface: its NID, and a number that changes whenever it starts.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Endpoint {
     /// The interface's NID.
@@ -152,11 +152,25 @@ pub struct WireParams {
 
 /// What one of our nodes tells another in the trailing bytes of a NOOP, which C ignores.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Notice(pub u32);
+pub struct Notice {
+    /// What the sender can do, and how far it has drained.
+    pub flags: Flags,
+    /// The size of the largest bundle that the sender takes, if it says.
+    pub bundle_size: Option<u32>,
+}
 
 impl Notice {
     /// Marks trailing bytes as a notice.
     pub const MAGIC: u32 = 0x6f32_7273;
+    /// The type of the value [`bundle_size`](Self::bundle_size).
+    pub const BUNDLE_SIZE: u16 = 1;
+}
+
+/// The flags of a [`Notice`].
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Flags(pub u32);
+
+impl Flags {
     /// The sender's keys may be invalidated by the DONE that ends their transfer.
     pub const REMOTE_INVALIDATE: Self = Self(1 << 0);
     /// The sender understands the three flags below.

@@ -466,14 +466,14 @@ void o2ib_lnet_ni_peer_down(struct lnet_ni *ni, u64 peer, s64 last_alive)
 	lnet_notify(ni, &nid, false, false, min(last_alive, ktime_get_seconds()));
 }
 
-int o2ib_lnet_ni_parse(struct lnet_ni *ni, const u8 *header, u64 from, void *parcel, bool rdma)
+int o2ib_lnet_ni_parse(struct lnet_ni *ni, const u8 *header, u64 from, void *private, bool rdma)
 {
 	struct lnet_hdr hdr;
 	struct lnet_nid nid;
 
 	lnet_hdr_from_nid4(&hdr, (const struct lnet_hdr_nid4 *)header);
 	lnet_nid4_to_nid(from, &nid);
-	return lnet_parse(ni, &hdr, &nid, parcel, rdma);
+	return lnet_parse(ni, &hdr, &nid, private, rdma);
 }
 
 bool o2ib_lnet_msg_is_gpu(struct lnet_msg *msg)

@@ -105,7 +105,7 @@ struct o2ib_lnet_ops {
 	void (*shutdown)(void *data);
 	int (*ctl)(void *data, unsigned int command, struct o2ib_lnet_query *query);
 	void (*send)(void *data, struct lnet_msg *msg, const struct o2ib_lnet_envelope *envelope);
-	void (*recv)(void *parcel, struct lnet_msg *msg, const struct o2ib_lnet_pages *wanted);
+	void (*recv)(void *private, struct lnet_msg *msg, const struct o2ib_lnet_pages *wanted);
 	unsigned int (*gpu_priority)(void *data, unsigned int gpu);
 	unsigned int (*timeout)(void);
 	void (*defaults)(struct o2ib_lnet_ni_tunables *ni, struct o2ib_lnet_net_tunables *net);
@@ -135,7 +135,7 @@ bool o2ib_lnet_ni_is_listed(struct lnet_ni *ni);
 bool o2ib_lnet_ni_set_fatal(struct lnet_ni *ni, bool fatal);
 void o2ib_lnet_ni_announce(struct lnet_ni *ni);
 void o2ib_lnet_ni_peer_down(struct lnet_ni *ni, u64 peer, s64 last_alive);
-int o2ib_lnet_ni_parse(struct lnet_ni *ni, const u8 *header, u64 from, void *parcel, bool rdma);
+int o2ib_lnet_ni_parse(struct lnet_ni *ni, const u8 *header, u64 from, void *private, bool rdma);
 
 bool o2ib_lnet_msg_is_gpu(struct lnet_msg *msg);
 void o2ib_lnet_msg_payload(struct lnet_msg *msg, struct o2ib_lnet_pages *pages);

@@ -159,7 +159,7 @@ impl WorkItem for Backlog {
             crate::os::task::yield_if_due();
         }
 
-        // Those that are due already lack memory, and the end of a lease wakes them.
+        // Those that are due already lack memory, and the end of a grant wakes them.
         let state = this.state.lock();
         let dues = state.parked.iter().map(|parked| parked.due);
         if let Some(next) = dues.filter(|&due| due > now).min() {

@@ -173,9 +173,10 @@ impl Run {
     }
 
     fn size(&self, op: Op) -> u32 {
-        match op.is_fence {
-            true => 0,
-            false => size_of_each(&self.plan),
+        if op.is_fence {
+            0
+        } else {
+            size_of_each(&self.plan)
         }
     }
 
@@ -184,9 +185,10 @@ impl Run {
             return Address::PING;
         }
         Address {
-            portal: match self.plan.has(flag::NO_MATCH) && !op.is_fence {
-                true => flags::EMPTY_PORTAL,
-                false => flags::PORTAL,
+            portal: if self.plan.has(flag::NO_MATCH) && !op.is_fence {
+                flags::EMPTY_PORTAL
+            } else {
+                flags::PORTAL
             },
             match_bits: self.flags(op).match_bits(),
             offset: self.plan.offset,
@@ -231,18 +233,20 @@ impl Run {
 
     /// How many bytes the target should take or give.
     fn due(&self, op: Op) -> u32 {
-        match self.plan.has(flag::NO_MATCH) {
-            true => 0,
-            false => self.size(op).saturating_sub(self.plan.cut),
+        if self.plan.has(flag::NO_MATCH) {
+            0
+        } else {
+            self.size(op).saturating_sub(self.plan.cut)
         }
     }
 
     fn check_length(&self, op: Op, moved: usize) -> Result<u32, Fault> {
         let due = self.due(op);
 
-        match moved == due as usize {
-            true => Ok(due),
-            false => Err(Fault::Length(moved, due)),
+        if moved == due as usize {
+            Ok(due)
+        } else {
+            Err(Fault::Length(moved, due))
         }
     }
 
@@ -296,7 +300,7 @@ impl Run {
         if (header.command == Command::Reply) == (self.plan.operation == operation::PUT) {
             return None;
         }
-        let op = self.slots.lock().claim(header.handle)?;
+        let op = self.slots.lock().take_op(header.handle)?;
 
         if let Command::Ack {
             match_bits,

@@ -173,7 +173,7 @@ impl Slots {
     }
 
     /// An answer with `handle` has come. If it is awaited, [`Self::settle`] must follow.
-    pub(super) fn claim(&mut self, handle: Handle) -> Option<Op> {
+    pub(super) fn take_op(&mut self, handle: Handle) -> Option<Op> {
         let slot = self.slots.get_mut(usize::from(handle.1 as u16))?;
 
         (slot.awaiting && slot.op.handle(handle.0) == handle).then(|| {
@@ -250,16 +250,18 @@ impl Slots {
                 return Next::Send(op);
             }
         }
-        match self.needs_driving() {
-            true => Next::Wake,
-            false => Next::Nothing,
+        if self.needs_driving() {
+            Next::Wake
+        } else {
+            Next::Nothing
         }
     }
 
     fn fail(&mut self, fault: Fault) {
-        match fault.is_corruption() {
-            true => self.corrupt += 1,
-            false => self.failed += 1,
+        if fault.is_corruption() {
+            self.corrupt += 1;
+        } else {
+            self.failed += 1;
         }
         self.first_fault.get_or_insert(fault);
         if !self.plan.has(flag::KEEP_GOING) {

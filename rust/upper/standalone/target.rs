@@ -168,9 +168,10 @@ impl Request {
     fn schedule(self, link: &Link) {
         let (upper, caller, size) = (link.upper(), self.caller, self.size);
         let flags = caller.flags();
-        let wait = match self.awaits_echo() {
-            true => ECHO_WAIT_MS,
-            false => flags.delay_ms.into(),
+        let wait = if self.awaits_echo() {
+            ECHO_WAIT_MS
+        } else {
+            flags.delay_ms.into()
         };
 
         if wait == 0 {
@@ -203,9 +204,10 @@ impl Request {
     pub(super) fn scratch_pages(&self) -> usize {
         let flags = self.caller.flags();
 
-        match flags.verify || flags.gap {
-            true => PageList::pages_for(window::buffer_size(self.offset, self.size), flags.gap),
-            false => 0,
+        if flags.verify || flags.gap {
+            PageList::pages_for(window::buffer_size(self.offset, self.size), flags.gap)
+        } else {
+            0
         }
     }
 

@@ -83,7 +83,7 @@ impl Window {
         }
     }
 
-    /// Fills the buffer with what `flags` is to send, if it is verified.
+    /// Fills the buffer with what the operation sends, if it is verified.
     pub(super) fn prepare_source(&self, flags: &BenchFlags) {
         if !flags.verify {
             return;
@@ -107,7 +107,7 @@ impl Window {
         }
     }
 
-    /// Checks that the first `len` bytes, and no others, have been received, if `flags` asks.
+    /// Checks that the first `len` bytes, and no others, have been received, if `flags` ask.
     pub(super) fn judge(&self, flags: &BenchFlags, len: u32) -> Verdict {
         if !flags.verify {
             return Verdict::Intact;

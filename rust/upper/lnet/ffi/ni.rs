@@ -243,13 +243,13 @@ impl<T: Lnd> Ni<T> {
         let header: &[u8; bindings::O2IB_LNET_HEADER_SIZE as usize] = header;
         let private = KBox::into_raw(private);
 
-        // SAFETY: The interface is live, the header is whole, and the parcel is of the type that
+        // SAFETY: The interface is live, the header is whole, and `private` is of the type that
         // the interface's receive callback expects.
         let status = unsafe {
             bindings::o2ib_lnet_ni_parse(self.raw, header.as_ptr(), from.0, private.cast(), rdma)
         };
         if status < 0 {
-            // SAFETY: After an error, LNet has not kept the parcel and will not return it.
+            // SAFETY: After an error, LNet has not kept `private` and will not return it.
             return Err((status, unsafe { KBox::from_raw(private) }));
         }
         Ok(())

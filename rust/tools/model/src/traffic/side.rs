@@ -12,7 +12,7 @@ use o2ib_proto::{
     engine::{Arrival, Config, Engine, PostParams, SendRoom, TxOp},
     peer::Role,
     replies::{slots, PendingReplies, Slot},
-    wire::{Completion, Cookie, Kind, Notice},
+    wire::{Completion, Cookie, Flags, Kind},
 };
 use std::collections::VecDeque;
 
@@ -143,7 +143,7 @@ impl Side {
             return writes.max(1);
         }
 
-        let own = prepare(head, self.engine.peer_says(Notice::REMOTE_INVALIDATE));
+        let own = prepare(head, self.engine.peer_says(Flags::REMOTE_INVALIDATE));
         let bundled: u32 = head.bundled.iter_mut().map(|tx| prepare(tx, false)).sum();
         own + bundled + 1
     }
@@ -154,7 +154,7 @@ impl Side {
 
         for tx in posted {
             self.engine
-                .sent(tx, |_| self.early -= 1)
+                .sent(tx, || Time::Now, |_| self.early -= 1)
                 .map_err(|_| "a completion matches no exchange")?;
         }
         self.finalize()

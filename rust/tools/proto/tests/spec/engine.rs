@@ -12,7 +12,7 @@ use o2ib_proto::{
     health::{Cause, Outcome, Stage, Violation},
     peer::Role,
     replies::{slots, PendingReplies, Slot},
-    wire::{Completion, Cookie, Kind, Notice, Version},
+    wire::{Completion, Cookie, Flags, Kind, Notice, Version},
 };
 use parts::{header, Packet, Queue, Time::*, Transfer, Tx};
 
@@ -27,7 +27,10 @@ const SMALL: Transfer = Transfer {
     len: 8192,
     writes: 1,
 };
-const OURS: Notice = Notice(0b10_0011);
+const OURS: Notice = Notice {
+    flags: Flags(0b10_0011),
+    bundle_size: Some(4096),
+};
 
 fn engine(role: Role, iwarp: bool) -> Conn {
     let noops = Queue(vec![Tx::new(TxOp::Noop, Transfer::default()); 2].into());
@@ -79,9 +82,9 @@ fn packet(kind: Kind) -> Packet {
     }
 }
 
-fn notice(flags: Notice) -> Packet {
+fn notice(notice: Notice) -> Packet {
     Packet {
-        notice: Some(flags),
+        notice: Some(notice),
         ..packet(Kind::Noop)
     }
 }
@@ -124,7 +127,7 @@ fn flush(engine: &mut Conn) -> Vec<Tx> {
 
     for tx in &posted {
         engine
-            .sent(tx.clone(), |_| panic!("no answer has come"))
+            .sent(tx.clone(), || Now, |_| panic!("no answer has come"))
             .unwrap();
     }
     posted
@@ -151,7 +154,9 @@ fn nothing_is_posted_under_a_plug() {
     let mut engine = plain();
 
     engine.plug();
+    engine.plug();
     submit(&mut engine, TxOp::Immediate);
+    engine.unplug();
     assert_eq!((next(&mut engine, 8), engine.queued()), (None, 1));
     engine.unplug();
     assert_eq!(kinds(&flush(&mut engine)), ["IMMEDIATE"]);
@@ -193,13 +198,33 @@ fn small_messages_gather_behind_a_doorbell_and_a_large_one_does_not_wait() {
     with_large.submit(Tx::new(TxOp::PutReq, large)).unwrap();
     assert!(with_large.may_post());
 
-    engine.sent(first, |_| ()).unwrap();
+    engine.sent(first, || Now, |_| ()).unwrap();
     assert_eq!(
         next(&mut engine.clone(), 2).unwrap().bundled,
         [],
         "its registration has no room"
     );
     assert_eq!(kinds(&next(&mut engine, 8).unwrap().bundled), ["GET_REQ"]);
+}
+
+#[test]
+fn a_bundle_is_no_larger_than_the_peer_takes() {
+    // An empty IMMEDIATE has 120 bytes.
+    for (bundle_size, bundled) in [(None, 2), (Some(u32::MAX), 2), (Some(359), 1), (Some(0), 0)] {
+        let mut engine = plain();
+
+        assert!(receive(
+            &mut engine,
+            notice(Notice {
+                bundle_size,
+                ..OURS
+            })
+        )
+        .is_ok());
+        flush(&mut engine);
+        (0..3).for_each(|_| submit(&mut engine, TxOp::Immediate));
+        assert_eq!(next(&mut engine, 8).unwrap().bundled.len(), bundled);
+    }
 }
 
 #[test]
@@ -221,7 +246,7 @@ fn a_long_transfer_goes_in_parts_of_at_least_half_the_queue() {
     let mut part = next(&mut engine, 4).unwrap();
     assert_eq!(part.state.packed, None);
     part.transfer.writes -= 4;
-    engine.sent(part, |_| ()).unwrap();
+    engine.sent(part, || Now, |_| ()).unwrap();
     assert!(next(&mut engine, 7).unwrap().state.packed.is_some());
 }
 
@@ -264,7 +289,7 @@ fn a_sink_is_done_only_once_its_key_is_dead() {
             ..answer(Kind::PutDone, &ack, 8192)
         };
         assert!(matches!(receive(&mut engine, done), Ok(Arrival::Kept)));
-        engine.sent(ack, |_| reposted = true).unwrap();
+        engine.sent(ack, || Now, |_| reposted = true).unwrap();
         assert_eq!(engine.clone().take_done().0.is_empty(), !posts.is_empty());
         assert_eq!(kinds(&flush(&mut engine)), posts);
         assert_eq!(
@@ -289,7 +314,7 @@ fn a_wrong_answer_is_a_violation_and_loses_no_message() {
     assert_eq!(too_long.err(), Some(violation));
     assert_eq!(statuses(engine.take_done()), [Err(failure)]);
 
-    assert_eq!(engine.sent(request, |_| ()), Err(INCONSISTENT));
+    assert_eq!(engine.sent(request, || Now, |_| ()), Err(INCONSISTENT));
     assert_eq!(engine.take_done().0.len(), 1);
 }
 
@@ -415,7 +440,8 @@ fn draining_has_a_deadline() {
         .unwrap()
         .notice
         .unwrap()
-        .contains(Notice::DRAINED));
+        .flags
+        .contains(Flags::DRAINED));
     assert_eq!(
         engine.should_unlink(Later, 50, true, true),
         Err(Cause::Undrained(50))

@@ -49,7 +49,14 @@ fn bodies<'a>(frags: &'a [Frag], payload: &'a [u8], status: i32) -> [(Body<'a>, 
         (Body::ConnReq(limits(8, 257, 4096)), 0xc0, 56),
         (Body::ConnAck(limits(255, 256, 1)), 0xc1, 56),
         (Body::Noop(None), 0xd0, 48),
-        (Body::Noop(Some(Notice(status as u32))), 0xd0, 56),
+        (
+            Body::Noop(Some(Notice {
+                flags: Flags(status as u32),
+                bundle_size: None,
+            })),
+            0xd0,
+            56,
+        ),
         (Body::Immediate(&LNET, payload), 0xd1, 120 + payload.len()),
         (Body::PutReq(&LNET, COOKIE), 0xd2, 128),
         (Body::PutNak(end), 0xd3, 60),
@@ -278,11 +285,48 @@ fn trailing_bytes_of_a_noop_are_a_notice_only_if_marked() {
     let Body::Noop(Some(notice)) = Message::parse(&marked).unwrap().body else {
         panic!("no notice");
     };
-    assert!(notice.contains(Notice::REMOTE_INVALIDATE));
-    assert!(!Notice(!1).contains(Notice::REMOTE_INVALIDATE));
+    assert!(notice.flags.contains(Flags::REMOTE_INVALIDATE));
+    assert!(!Flags(!1).contains(Flags::REMOTE_INVALIDATE));
 
     let cut = patched(marked, 8, &55u32.to_le_bytes());
     assert_eq!(Message::parse(&cut).unwrap().body, Body::Noop(None));
+}
+
+#[test]
+fn a_notice_carries_values_after_its_flags() {
+    let notice = Notice {
+        flags: Flags::BUNDLES,
+        bundle_size: Some(1000),
+    };
+    let header = MsgHeader {
+        order: Order::Little,
+        ..MsgHeader::new(Version::V2, LOW, HIGH)
+    };
+    let mut bytes = [0; NOOP_SIZE];
+    header
+        .encode(&mut bytes, &Body::Noop(Some(notice)))
+        .unwrap();
+    let size_in = |values: &[&[u8]]| {
+        let mut bytes = [&bytes[..56], &values.concat()].concat();
+        bytes[8] = bytes.len() as u8;
+        match Message::parse(&bytes).unwrap().body {
+            Body::Noop(Some(read)) if read.flags == notice.flags => read.bundle_size,
+            other => panic!("{other:?}"),
+        }
+    };
+    let value = [1, 0, 4, 0, 0xe8, 3, 0, 0];
+
+    assert_eq!(bytes[48..], [&b"sr2o"[..], &[32, 0, 0, 0], &value].concat());
+    assert_eq!(size_in(&[&value]), Some(1000));
+    assert_eq!(size_in(&[]), None, "the first release sends none");
+    assert_eq!(size_in(&[&[9, 0, 3, 0, 1, 1, 1], &value, &[9]]), Some(1000));
+    assert_eq!(size_in(&[&value[..7]]), None);
+    assert_eq!(
+        size_in(&[&[1, 0, 2, 0, 1, 1]]),
+        None,
+        "a length that it cannot have"
+    );
+    assert_eq!(size_in(&[&[9, 0, 200, 0], &value]), None);
 }
 
 #[test]
