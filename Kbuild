@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# LUSTRE=<tree>        builds for LNet; the default is the standalone host.
+# LUSTRE=<tree>        builds for LNet; the default is the standalone node.
 # OFED=<tree>          builds for that RDMA stack; the default is Lustre's, or the kernel's.
 # KERNEL_CRATE=<kind>  is in-tree or compat; the default is the kernel's own crate if it will do.
-# KO2IBLND_TEST=1      adds the in-kernel tests and the fault hooks.
+# KO2IBLND_TEST=1      adds the in-kernel tests and the fault hooks, and compiles the examples.
 
 RUSTC ?= rustc
 BINDGEN ?= bindgen
@@ -20,6 +20,7 @@ ccflags-y += -I$(src) -DKO2IBLND_KERNEL_CRATE='"$(kernel_crate)"'
 ifeq ($(KO2IBLND_TEST),1)
 rustflags-y += --cfg ko2iblnd_test
 ccflags-y += -DKO2IBLND_TEST
+rustflags-y += $(if $(filter in-tree-y,$(kernel_crate)-$(CONFIG_KUNIT)),--cfg ko2iblnd_kunit)
 endif
 
 # Rust is the only caller of the helpers, and bindgen reads their definitions.
@@ -40,6 +41,7 @@ $(obj)/ko2iblnd.o $(obj)/$(driver_object): private objtool := $(strict_objtool)
 
 include $(src)/rust/bindings/Makefile.probes
 include $(src)/rust/bindings/Makefile.bindgen
+include $(src)/rust/Makefile.examples
 -include $(src)/rust/upper/lnet/Makefile.lnet
 include $(src)/rust/bindings/Makefile.ofed
 

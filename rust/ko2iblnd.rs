@@ -22,6 +22,10 @@ mod proto;
 mod rdma;
 mod upper;
 
+/// The examples in the documentation, which are compiled and never run.
+#[cfg(ko2iblnd_test)]
+const _: () = include!(env!("KO2IBLND_EXAMPLES"));
+
 use kernel::prelude::*;
 
 module! {

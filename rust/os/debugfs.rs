@@ -43,6 +43,26 @@ pub(crate) trait File<T> {
 /// # Invariants
 ///
 /// The driver data of `device` points to `*data`. `dentry` is the directory, or an error pointer.
+///
+/// # Examples
+///
+/// ```
+/// use crate::os::debugfs::{Directory, File, Text};
+/// use kernel::sync::Arc;
+///
+/// struct Answer;
+///
+/// impl File<u32> for Answer {
+///     const NAME: &'static CStr = c"answer";
+///
+///     fn show(answer: &u32, out: &mut Text<'_>) -> core::fmt::Result {
+///         writeln!(out, "{answer}")
+///     }
+/// }
+///
+/// let mut directory = Directory::new(c"example", Arc::new(42, GFP_KERNEL)?)?;
+/// directory.add::<Answer>();
+/// ```
 pub(crate) struct Directory<T> {
     dentry: *mut bindings::dentry,
     /// debugfs allocates the files' state as this device's resources.

@@ -5,6 +5,8 @@
 pub(crate) mod cpu;
 pub(crate) mod debugfs;
 pub(crate) mod fault;
+#[cfg(ko2iblnd_kunit)]
+mod kunit;
 pub(crate) mod log;
 pub(crate) mod mem;
 #[cfg(not(ko2iblnd_lnet))]

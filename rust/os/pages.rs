@@ -13,6 +13,20 @@ use kernel::{bindings as c, prelude::*};
 /// # Invariants
 ///
 /// The pages of `vecs` stay allocated for `'a`, and hold at least `offset + len` bytes.
+///
+/// # Examples
+///
+/// ```
+/// use crate::os::pages::Span;
+///
+/// /// Copies a header out of a message, wherever its pages end.
+/// fn header(message: Span<'_>) -> Result<[u8; 16]> {
+///     let mut header = [0; 16];
+///
+///     message.slice(0, 16).ok_or(EMSGSIZE)?.read(&mut header)?;
+///     Ok(header)
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
     vecs: &'a [bindings::bio_vec],

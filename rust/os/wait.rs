@@ -15,6 +15,22 @@ use kernel::{
 };
 
 /// A place where tasks sleep. They don't count as load, or as hung.
+///
+/// # Examples
+///
+/// ```
+/// use crate::os::wait::WaitQueue;
+/// use kernel::sync::atomic::{Acquire, Atomic, Release};
+///
+/// fn consume(queue: &WaitQueue, ready: &Atomic<bool>) {
+///     queue.wait(|| ready.load(Acquire));
+/// }
+///
+/// fn produce(queue: &WaitQueue, ready: &Atomic<bool>) {
+///     ready.store(true, Release);
+///     queue.wake_all();
+/// }
+/// ```
 #[pin_data]
 pub(crate) struct WaitQueue {
     #[pin]
@@ -95,6 +111,19 @@ impl WaitQueue {
 }
 
 /// Counts the holders of [`UseGuard`]s, so that somebody can wait until there are none.
+///
+/// # Examples
+///
+/// ```
+/// use crate::os::wait::UseCount;
+///
+/// let users = UseCount::new()?;
+/// let guard = users.guard();
+///
+/// // Usually another thread drops it.
+/// drop(guard);
+/// users.wait();
+/// ```
 #[pin_data]
 pub(crate) struct UseCount {
     count: Atomic<u32>,

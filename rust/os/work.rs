@@ -62,6 +62,43 @@ impl Drop for WorkQueue {
 }
 
 /// The owner of work item `ID`, which says where that runs.
+///
+/// # Examples
+///
+/// ```
+/// use crate::os::work::{self, Task, WorkQueue};
+/// use kernel::{
+///     sync::Arc,
+///     workqueue::{impl_has_work, Work, WorkItem},
+/// };
+///
+/// #[pin_data]
+/// struct Reaper {
+///     queue: Arc<WorkQueue>,
+///     #[pin]
+///     work: Work<Self>,
+/// }
+///
+/// impl_has_work! {
+///     impl HasWork<Self> for Reaper { self.work }
+/// }
+///
+/// impl WorkItem for Reaper {
+///     type Pointer = Arc<Self>;
+///
+///     fn run(_this: Arc<Self>) {}
+/// }
+///
+/// impl Task for Reaper {
+///     fn queue(&self) -> &WorkQueue {
+///         &self.queue
+///     }
+/// }
+///
+/// fn interrupt(reaper: &Arc<Reaper>) {
+///     work::wake(reaper);
+/// }
+/// ```
 pub(crate) trait Task<const ID: u64 = 0>:
     WorkItem<ID, Pointer = Arc<Self>> + HasWork<Self, ID> + Send + Sync + Sized + 'static
 {

@@ -27,6 +27,24 @@ pub(crate) trait CqHandler: Send + Sync + 'static {
 /// # Invariants
 ///
 /// `raw` is a completion queue of `device`, whose context is `_context`.
+///
+/// # Examples
+///
+/// ```
+/// use crate::rdma::{Batch, Completion, Cq};
+///
+/// /// Handles completions until the queue is empty, and will tell its handler of the next.
+/// fn drain(cq: &Cq, batch: &mut Batch, mut handle: impl FnMut(Completion<'_>)) {
+///     loop {
+///         for completion in cq.poll(batch) {
+///             handle(completion);
+///         }
+///         if !cq.arm() {
+///             return;
+///         }
+///     }
+/// }
+/// ```
 pub(crate) struct Cq {
     raw: NonNull<bindings::ib_cq>,
     _context: Context,

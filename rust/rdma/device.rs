@@ -66,25 +66,32 @@ impl Client {
     /// The device at `raw`, unless it is being removed.
     pub(super) fn find(&self, raw: *mut bindings::ib_device) -> Option<Device> {
         let devices = DEVICES.lock();
-        let record = devices.iter().find(|record| record.raw == raw)?;
 
-        // INVARIANT: `remove` waits for tokens after it has taken the record off the list.
-        Some(Device {
-            record: record.clone(),
-            _user: record.users.guard(),
-        })
+        devices
+            .iter()
+            .find(|record| record.raw == raw)
+            .map(Device::of)
+    }
+
+    /// The first device that the module's client knows.
+    ///
+    /// # Safety
+    ///
+    /// That client must have been created.
+    #[cfg(ko2iblnd_kunit)]
+    pub(super) unsafe fn first_device() -> Option<Device> {
+        DEVICES.lock().first().map(Device::of)
     }
 
     /// Some device that is not `device`.
     #[cfg(ko2iblnd_test)]
     pub(super) fn other_than(&self, device: &Device) -> Option<Device> {
-        let other = DEVICES
-            .lock()
-            .iter()
-            .map(|record| record.raw)
-            .find(|&raw| raw != device.as_raw());
+        let devices = DEVICES.lock();
 
-        self.find(other?)
+        devices
+            .iter()
+            .find(|record| record.raw != device.as_raw())
+            .map(Device::of)
     }
 
     /// # Safety
@@ -245,6 +252,15 @@ pub(crate) struct Device {
 }
 
 impl Device {
+    /// `record` is on the list of devices, which is locked.
+    fn of(record: &Arc<Record>) -> Self {
+        // INVARIANT: `remove` waits for guards after it has taken the record off the list.
+        Self {
+            record: record.clone(),
+            _user: record.users.guard(),
+        }
+    }
+
     pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
         self.record.raw
     }

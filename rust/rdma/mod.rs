@@ -19,6 +19,8 @@ mod cm;
 mod context;
 mod cq;
 mod device;
+#[cfg(ko2iblnd_kunit)]
+mod kunit;
 mod list;
 mod mr;
 mod qp;

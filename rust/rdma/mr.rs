@@ -50,9 +50,10 @@ unsafe impl Send for Mr {}
 impl Mr {
     pub(super) fn new(pd: &Arc<Pd>, pages: u32, gaps: bool) -> Result<Self> {
         let live = mem::allocate(|| KBox::new(KeyState(Atomic::new(false)), GFP_KERNEL))?;
-        let kind = match gaps {
-            true => bindings::IB_MR_TYPE_SG_GAPS,
-            false => bindings::IB_MR_TYPE_MEM_REG,
+        let kind = if gaps {
+            bindings::IB_MR_TYPE_SG_GAPS
+        } else {
+            bindings::IB_MR_TYPE_MEM_REG
         };
         // SAFETY: The domain is live, and outlives the region.
         let raw = created(|| unsafe { bindings::ib_alloc_mr(pd.as_raw(), kind, pages) })?;

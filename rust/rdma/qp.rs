@@ -85,6 +85,33 @@ impl<R> Drop for Handle<R> {
 /// A queue pair, with the cookies `S` of its sends and `R` of its receives.
 ///
 /// Dropping it destroys its CM id too, so that must not be done in the id's own handler.
+///
+/// # Examples
+///
+/// ```
+/// use crate::{
+///     os::time::Time,
+///     rdma::{Completion, QueuePair, RecvBuffer, SendBuffer, SendStatus},
+/// };
+///
+/// type Qp = QueuePair<SendBuffer, RecvBuffer>;
+///
+/// /// The buffer is its own cookie, so nobody can change or free it while the device reads it.
+/// fn send(qp: &mut Qp, buffer: SendBuffer, len: usize) -> Result {
+///     let mut sends = qp.sends();
+///
+///     sends
+///         .add(buffer, Time::now(), |buffer, wrs| wrs.send(buffer, len, None))
+///         .map_err(|_buffer| EBUSY)?;
+///     sends.signal();
+///     sends.post_send()
+/// }
+///
+/// fn sent(qp: &mut Qp, completion: Completion<'_>) -> Option<(SendBuffer, SendStatus)> {
+///     qp.sends().complete(completion);
+///     qp.sends().collect()
+/// }
+/// ```
 pub(crate) struct QueuePair<S, R> {
     // Dropped first, so that the device has let go before the cookies do.
     handle: Handle<R>,

@@ -61,6 +61,23 @@ enum Role {
 ///
 /// `list` is mapped only while `memory` is set, and only for that memory and `bounce`. The key of
 /// `mr` is live only while `role` is a sink.
+///
+/// # Examples
+///
+/// ```
+/// use crate::rdma::{Memory, Region};
+///
+/// /// Returns the key to tell the peer, once a queue pair has registered the region.
+/// fn offer<M: Memory>(region: &mut Region<M>, memory: M) -> Result<u32> {
+///     region.map_sink(memory).map_err(|(error, _memory)| error)?;
+///     Ok(region.remote_desc().ok_or(EINVAL)?.key)
+/// }
+///
+/// /// The memory comes back only with its key dead.
+/// fn finish<M: Memory>(region: &mut Region<M>, written: usize) -> Option<M> {
+///     region.release(written)
+/// }
+/// ```
 pub(crate) struct Region<M> {
     // The order of the fields is the order of teardown.
     mr: Option<Mr>,

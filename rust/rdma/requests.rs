@@ -164,7 +164,7 @@ impl Chain {
         self.wrs.get_mut(..count).unwrap_or_default()
     }
 
-    /// Forgets what is added, and takes no more.
+    /// Forgets what has been added and not posted, and takes no more.
     pub(super) fn fail(&mut self, error: Error) -> Error {
         (self.built, self.used_sges) = (self.posted, 0);
         *self.failure.get_or_insert(error)
@@ -226,7 +226,7 @@ impl Chain {
         }
     }
 
-    /// Posts what is added.
+    /// Posts what has been added and not posted.
     pub(super) fn post_send(&mut self) -> Result {
         let count = self.staged().len();
         if count == 0 {
@@ -257,9 +257,10 @@ impl Chain {
 
             wr.sg_list = sges;
             sges = sges.wrapping_add(wr.num_sge as usize);
-            wr.next = match index + 1 < count {
-                true => first.wrapping_add(index + 1).cast(),
-                false => ptr::null_mut(),
+            wr.next = if index + 1 < count {
+                first.wrapping_add(index + 1).cast()
+            } else {
+                ptr::null_mut()
             };
         }
 
@@ -344,9 +345,12 @@ impl<'a> WrBuilder<'_, 'a> {
         if inline {
             send.send_flags = bindings::IB_SEND_INLINE as c_int;
         }
-        self.add_one(Wr { send }, |pd| match inline {
-            true => buffer.inline(pd.device(), len),
-            false => buffer.lend(pd.device(), len, pd.local_key()),
+        self.add_one(Wr { send }, |pd| {
+            if inline {
+                buffer.inline(pd.device(), len)
+            } else {
+                buffer.lend(pd.device(), len, pd.local_key())
+            }
         })
     }
 

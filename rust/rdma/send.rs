@@ -201,11 +201,11 @@ impl<S> SendQueue<'_, S> {
             .min()
     }
 
-    /// Takes `cookie`, and stages the requests that `build` makes of it for the next
+    /// Takes `cookie`, and adds the requests that `build` makes of it for the next
     /// [`post_send`](Self::post_send). The cookie comes straight back only if there is no
     /// [room](Self::room).
     ///
-    /// If `build` fails or adds nothing, the queue takes no more requests and `ring` says why.
+    /// If `build` fails or adds nothing, the queue takes no more requests and `post_send` says why.
     pub(crate) fn add(
         &mut self,
         mut cookie: S,

@@ -137,14 +137,41 @@ unsafe extern "C" fn dispatch<T: RequestHandler>(
     };
 
     T::connect_request(&owner, request);
-    match adopted.get() {
-        true => 0,
-        false => -bindings::ECONNREFUSED,
+    if adopted.get() {
+        0
+    } else {
+        -bindings::ECONNREFUSED
     }
 }
 
 /// An id that is bound to one address, and may listen there. Like an [`Id`], it must not be dropped
 /// in its own handler.
+///
+/// # Examples
+///
+/// ```
+/// use crate::{
+///     os::net::Namespace,
+///     rdma::{ConnectRequest, Event, EventHandler, Listener, RequestHandler},
+/// };
+/// use kernel::sync::Arc;
+///
+/// struct Closed;
+///
+/// impl EventHandler for Closed {
+///     fn cm_event(_this: &Arc<Self>, _event: Event<'_>) {}
+/// }
+///
+/// impl RequestHandler for Closed {
+///     fn connect_request(_this: &Arc<Self>, request: ConnectRequest<'_>) {
+///         request.reject(b"closed");
+///     }
+/// }
+///
+/// let local = core::net::SocketAddrV4::new([192, 0, 2, 1].into(), 987);
+/// let listener = Listener::bind(&Namespace::current()?, local, Arc::new(Closed, GFP_KERNEL)?)?;
+/// listener.listen(16)?;
+/// ```
 pub(crate) struct Listener(Id);
 
 impl Listener {

@@ -132,6 +132,34 @@ impl ConnParams<'_> {
 ///
 /// Every method may sleep. Neither they nor `drop` may be called in the id's own handler, or under
 /// a lock that the handler takes: they wait for it.
+///
+/// # Examples
+///
+/// ```
+/// use crate::{
+///     os::net::Namespace,
+///     rdma::{Event, EventHandler, Id},
+/// };
+/// use core::net::SocketAddrV4;
+/// use kernel::sync::{Arc, Completion};
+///
+/// struct Resolver(Arc<Completion>);
+///
+/// impl EventHandler for Resolver {
+///     fn cm_event(this: &Arc<Self>, _event: Event<'_>) {
+///         // The id is not used here, but by the thread that owns it.
+///         this.0.complete_all();
+///     }
+/// }
+///
+/// fn resolve(resolver: &Arc<Resolver>, peer: SocketAddrV4) -> Result<Id> {
+///     let id = Id::new(&Namespace::current()?, resolver.clone())?;
+///
+///     id.resolve_addr(peer, 5000)?;
+///     resolver.0.wait_for_completion();
+///     Ok(id)
+/// }
+/// ```
 pub(crate) struct Id {
     pub(super) core: Arc<IdCore>,
 }
