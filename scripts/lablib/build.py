@@ -36,6 +36,7 @@ class Module:
     lustre: Path | None = None
     test: bool = False
     compat: bool = False
+    mock_lnet: bool = False
 
     @property
     def directory(self) -> Path:
@@ -43,6 +44,7 @@ class Module:
         parts = [self.kernel.name]
         parts += ["compat"] if self.compat else []
         parts += ["lnet"] if self.lustre else []
+        parts += ["mock"] if self.mock_lnet else []
         parts += ["test"] if self.test else []
         return BUILD / "-".join(parts)
 
@@ -61,6 +63,7 @@ class Module:
         command: list[str | Path] = [SCRIPTS / "kbuild", kernel.build_dir, self.directory]
         command += ["-s", f"-j{cpu_count()}", *kernel.make_flags]
         command += [f"LUSTRE={self.lustre}"] if self.lustre else []
+        command += ["KO2IBLND_LNET_RUST=1"] if self.mock_lnet else []
         command += ["KO2IBLND_TEST=1"] if self.test else []
         command += ["KERNEL_CRATE=compat"] if self.compat else []
         if not (kernel.build_dir / "Module.symvers").exists():

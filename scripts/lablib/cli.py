@@ -71,7 +71,8 @@ def _exec(args: Namespace) -> NoReturn:
 def _build(args: Namespace) -> int:
     toolchain.ensure_root()
     if args.only != "tools":
-        module = build.Module(_only_kernel(args), args.lustre, args.test_build, args.compat)
+        variant = (args.lustre, args.test_build, args.compat, args.mock_lnet)
+        module = build.Module(_only_kernel(args), *variant)
         module.build()
         print(module.path)
     if args.only != "module":

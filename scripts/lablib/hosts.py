@@ -109,6 +109,7 @@ def lacking(hosts: Hosts, args: Namespace) -> str | None:
         (args.rails > 1 or args.spare_nic, "the lab's second interface"),
         (args.capture, "a capture of the lab's cable"),
         (args.shared, "a directory shared with this machine"),
+        (args.mock_lnet, "the lab's mock of LNet"),
         (args.test_build and args.lustre, "the lab's test build for LNet"),
         (args.test_build and "test_module" not in hosts.modules, "test_module in the hosts file"),
         (args.lustre and "lnet_module" not in hosts.modules, "lnet_module in the hosts file"),

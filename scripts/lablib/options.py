@@ -100,6 +100,7 @@ def _module_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--lustre", type=directory, metavar="DIR", help="use LNet from this built Lustre tree")
     add("--test-build", action="store_true", help="include in-kernel tests and fault hooks")
+    add("--mock-lnet", action="store_true", help="build for a mock of LNet, which tests drive")
     add("--compat", action="store_true", help="use our kernel crate even if the kernel has its own")
 
 
@@ -215,6 +216,8 @@ def check(args: Namespace) -> None:
         raise LabError(f"--cpus {args.cpus} cannot be divided among --numa {args.numa} nodes")
     if len(args.kernel) not in (1, args.nodes):
         raise LabError(f"--kernel names {len(args.kernel)} kernels for {args.nodes} nodes")
+    if args.mock_lnet and args.lustre:
+        raise LabError("--mock-lnet takes the place of --lustre, so give only one")
     if len(args.kernel) > 1 and (args.lustre or args.image):
         raise LabError("--lustre and --image are for one kernel, and --kernel names several")
 

@@ -35,6 +35,7 @@ class RunSpec:
     no_build: bool
     test_build: bool
     compat: bool
+    mock_lnet: bool
     lustre: Path | None
     bind: list[Path]
     shared: Path | None

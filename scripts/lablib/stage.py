@@ -59,7 +59,7 @@ class Stage:
 
     def _add_modules(self, kernel: Kernel) -> None:
         spec = self._spec
-        module = build.Module(kernel, None, spec.test_build, spec.compat)
+        module = build.Module(kernel, None, spec.test_build, spec.compat, spec.mock_lnet)
         standalone = self._add_module(module)
         variables: dict[str, Path | str] = {"KO": standalone, "KO_STANDALONE": standalone}
         modules = kernel.bootable().modules
