@@ -41,9 +41,9 @@ static const struct kernel_param_ops param_ops_tos = {
 
 #define param_check_tos param_check_int
 
-#define PARAM(name, type, value, mode, description)			\
-	O2IB_TYPE_##type o2ib_param_##name __read_mostly = value;	\
-	module_param_named(name, o2ib_param_##name, type, mode);	\
+#define PARAM(name, type, value, mode, description)				\
+	typeof(o2ib_param_##name) o2ib_param_##name __read_mostly = value;	\
+	module_param_named(name, o2ib_param_##name, type, mode);		\
 	MODULE_PARM_DESC(name, description)
 #include "params_list.h"
 

@@ -2,10 +2,10 @@
 #ifndef KO2IBLND_PARAMS_H
 #define KO2IBLND_PARAMS_H
 
-#define O2IB_TYPE_int int
-#define O2IB_TYPE_tos int
-#define O2IB_TYPE_uint unsigned int
-#define O2IB_TYPE_charp char *
+#define O2IB_DECLARE_int(name) extern int name
+#define O2IB_DECLARE_tos(name) extern int name
+#define O2IB_DECLARE_uint(name) extern unsigned int name
+#define O2IB_DECLARE_charp(name) extern char *name
 
 #ifdef KO2IBLND_TEST
 #define TEST_PARAM PARAM
@@ -13,7 +13,7 @@
 #define TEST_PARAM(name, ...) struct o2ib_absent_##name
 #endif
 
-#define PARAM(name, type, ...) extern __typeof__(O2IB_TYPE_##type) o2ib_param_##name
+#define PARAM(name, type, ...) O2IB_DECLARE_##type(o2ib_param_##name)
 #include "params_list.h"
 #undef PARAM
 
