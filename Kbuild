@@ -20,7 +20,10 @@ ccflags-y += -I$(src) -DKO2IBLND_KERNEL_CRATE='"$(kernel_crate)"'
 ifeq ($(KO2IBLND_TEST),1)
 rustflags-y += --cfg ko2iblnd_test
 ccflags-y += -DKO2IBLND_TEST
-rustflags-y += $(if $(filter in-tree-y,$(kernel_crate)-$(CONFIG_KUNIT)),--cfg ko2iblnd_kunit)
+# The KUnit suites need the kernel's own crate, and wrappers that only the standalone build has.
+ifeq ($(kernel_crate) $(CONFIG_KUNIT)$(LUSTRE)$(KO2IBLND_LNET_RUST),in-tree y)
+rustflags-y += --cfg ko2iblnd_kunit
+endif
 endif
 
 # Rust is the only caller of the helpers, and bindgen reads their definitions.

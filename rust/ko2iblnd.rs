@@ -22,8 +22,9 @@ mod proto;
 mod rdma;
 mod upper;
 
-/// The examples in the documentation, which are compiled and never run.
-#[cfg(ko2iblnd_test)]
+/// The examples in the documentation, which are compiled and never run. Some use wrappers that
+/// only the standalone build has.
+#[cfg(all(ko2iblnd_test, not(ko2iblnd_lnet)))]
 const _: () = include!(env!("KO2IBLND_EXAMPLES"));
 
 use kernel::prelude::*;

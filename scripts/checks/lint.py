@@ -34,8 +34,8 @@ def _with_kernel(script: str, *arguments: str) -> list[str]:
     return [LAB, "exec", "sh", "-c", script, "lint", *arguments]
 
 
-def _module_clippy(name: str, *variables: str, target: str = "modules") -> Check:
-    make = ["-s", f"M={CHECKOUT}", f"MO={BUILD / name}", *variables, target]
+def _module_clippy(name: str, *variables: str) -> Check:
+    make = ["-s", f"M={CHECKOUT}", f"MO={BUILD / name}", *variables, "modules"]
     script = 'exec make -C "$KDIR" CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror "$@"'
     return Check(f"lint:{name}", _with_kernel(script, *make))
 
@@ -68,7 +68,7 @@ def checks() -> list[Check]:
         Check("lint:checkpatch", _with_kernel(checkpatch, *c)),
         _module_clippy("clippy"),
         _module_clippy("clippy-test", "KO2IBLND_TEST=1"),
-        _module_clippy("clippy-lnet", "KO2IBLND_LNET_RUST=1", target="rust/ko2iblnd.o"),
+        _module_clippy("clippy-lnet", "KO2IBLND_LNET_RUST=1", "KO2IBLND_TEST=1"),
         _compat_clippy(),
         Check("lint:cargo-clippy", [*_EXEC, *clippy, "--", "-Dwarnings"]),
     ]
