@@ -10,7 +10,9 @@ use crate::{
     proto::{
         engine,
         transfer::TransferMode,
-        wire::{Malformed, Message, MsgHeader, MAX_MESSAGE},
+        wire::{
+            LnetHeader, Malformed, Message, MsgHeader, HEADER_SIZE, LNET_HEADER_SIZE, MAX_MESSAGE,
+        },
     },
     rdma::RecvBuffer,
 };
@@ -32,6 +34,13 @@ impl<C> Rx<C> {
             is_copy: false,
             request: None,
         })
+    }
+
+    /// LNet's header, which every request has in the same place.
+    pub(super) fn lnet_header(&self) -> LnetHeader {
+        let body = self.buffer.bytes().get(HEADER_SIZE..).unwrap_or_default();
+
+        body.first_chunk().copied().unwrap_or([0; LNET_HEADER_SIZE])
     }
 }
 

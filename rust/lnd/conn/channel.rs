@@ -104,11 +104,14 @@ impl<O: ConnOwner> Channel<O> {
     }
 
     /// Counts and returns the messages that have their final status.
+    #[inline]
     pub(super) fn take_done(&mut self) -> Fifo<Tx<Message<O>>> {
         let done = self.engine.take_done();
 
-        for tx in done.items() {
-            tx.count_in(&mut self.counters);
+        if !done.is_empty() {
+            for tx in done.items() {
+                tx.count_in(&mut self.counters);
+            }
         }
         done
     }

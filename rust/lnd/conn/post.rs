@@ -37,7 +37,9 @@ pub(super) fn trace_completion<M: Memory>(conn: u64, head: &Tx<M>, status: SendS
 }
 
 impl<O: ConnOwner> Channel<O> {
-    /// Reposts its buffers, and then posts what the engine allows, unless it is plugged.
+    /// Reposts its buffers, and then posts what the engine allows, unless it is plugged. Under load
+    /// most calls find a plug or a cork, so that much is inline.
+    #[inline(always)]
     pub(super) fn post(&mut self) -> Result<(), Cause> {
         if self.engine.is_plugged() {
             return Ok(());
@@ -46,7 +48,10 @@ impl<O: ConnOwner> Channel<O> {
         if !self.engine.may_post() {
             return Ok(());
         }
+        self.post_sends()
+    }
 
+    fn post_sends(&mut self) -> Result<(), Cause> {
         let params = PostParams {
             bundle: params::bundle() != 0,
             checksum: super::checksum(),

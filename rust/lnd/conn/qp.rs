@@ -74,6 +74,7 @@ impl<O: ConnOwner> ConnQp<O> {
         }
     }
 
+    #[inline]
     pub(super) fn post_receives(&mut self) -> Result<(), Cause> {
         if self.reposts.is_empty() {
             return Ok(());

@@ -14,7 +14,7 @@ use crate::{
         engine::Arrival,
         health::{Cause, Violation},
         transfer::TransferMode,
-        wire::{Kind, LnetHeader},
+        wire::Kind,
     },
     rdma::{Completion, WcError},
 };
@@ -24,7 +24,7 @@ use kernel::{error::Result, sync::Arc};
 enum RxAction<O: ConnOwner> {
     Nothing,
     /// Give the upper layer this request, whose buffer holds this much payload.
-    Parse(RxBox<O>, LnetHeader, TransferMode, usize),
+    Parse(RxBox<O>, TransferMode, usize),
     /// Have the work item look at the handshake.
     Early,
     /// Have the work item look at the peer's notice.
@@ -121,7 +121,9 @@ impl<O: ConnOwner> Conn<O> {
             RxAction::Nothing => {}
             RxAction::Early => self.signal(Event::Traffic),
             RxAction::Notice => self.wake(),
-            RxAction::Parse(rx, header, mode, payload) => {
+            RxAction::Parse(rx, mode, payload) => {
+                // A copy, as the upper layer may give the buffer back while it reads the header.
+                let header = rx.lnet_header();
                 let incoming = Incoming::new(rx, self, mode, payload);
 
                 // As it is plugged, the answer that dropping a refused request makes is never sent.
@@ -161,10 +163,10 @@ impl<O: ConnOwner> Channel<O> {
                 self.qp.recycle(rx);
                 RxAction::Notice
             }
-            Arrival::Deliver(rx, header, mode, payload) => {
+            Arrival::Deliver(rx, mode, payload) => {
                 self.counters.messages_received += 1;
                 self.counters.bytes_received += payload as u64;
-                RxAction::Parse(rx, header, mode, payload)
+                RxAction::Parse(rx, mode, payload)
             }
         })
     }

@@ -11,7 +11,7 @@ use super::{
         health::{Cause, Stage, Violation},
         replies::Match,
         transfer::{self, TransferMode},
-        wire::{Body, Cookie, Kind, LnetHeader, Message},
+        wire::{Body, Cookie, Kind, Message},
     },
     Engine, Queue, Rx, Tx, TxOp,
 };
@@ -25,7 +25,7 @@ pub enum Arrival<R> {
     /// Reposts it, and calls [`Engine::should_unlink`] soon, as it held a notice.
     Notice(R),
     /// Gives the upper layer this request, whose buffer holds this much payload.
-    Deliver(R, LnetHeader, TransferMode, usize),
+    Deliver(R, TransferMode, usize),
 }
 
 impl<T: Tx<R>, R: Rx> Engine<T, R> {
@@ -46,9 +46,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         self.timers.heard(now);
 
         let (header, mode, room) = match body {
-            Body::Immediate(header, payload) => (*header, TransferMode::Immediate, payload.len()),
-            Body::PutReq(header, _) => (*header, TransferMode::Put, 0),
-            Body::GetReq(header, ..) => (*header, TransferMode::Get, 0),
+            Body::Immediate(header, payload) => (header, TransferMode::Immediate, payload.len()),
+            Body::PutReq(header, _) => (header, TransferMode::Put, 0),
+            Body::GetReq(header, ..) => (header, TransferMode::Get, 0),
             Body::PutAck { source, .. } => return self.answer_arrived(source, kind, rx, now),
             Body::PutNak(end) | Body::PutDone(end) | Body::GetDone(end) => {
                 return self.answer_arrived(end.cookie, kind, rx, now)
@@ -66,9 +66,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             // Parsing has refused these.
             Body::ConnReq(_) | Body::ConnAck(_) => return Ok(Arrival::Repost(rx)),
         };
-        let payload = mode.check(&header, room)?;
+        let payload = mode.check(header, room)?;
 
-        Ok(Arrival::Deliver(rx, header, mode, payload))
+        Ok(Arrival::Deliver(rx, mode, payload))
     }
 
     fn answer_arrived(
