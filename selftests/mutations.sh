@@ -8,7 +8,13 @@
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+# Indented, lest the failures that a mutation is meant to cause count as this suite's.
+is_caught()
+{
+	"$CHECKOUT/scripts/mutate" "$1" 2>&1 | sed --unbuffered 's/^/  /'
+}
+
 for patch in "$SELFTESTS"/mutations/*.patch; do
-	test_case "$(basename "$patch" .patch)" "$CHECKOUT/scripts/mutate" "$patch"
+	test_case "$(basename "$patch" .patch)" is_caught "$patch"
 done
 run_cases
