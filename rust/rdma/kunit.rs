@@ -104,9 +104,11 @@ mod tests {
     fn an_srq_takes_no_more_than_its_depth() -> Result {
         let (posted, count, excess) = with_pd(|pd| {
             let srq = Srq::new(pd, 4, mem::arc(Deaf)?)?;
-            let buffer = |_| RecvBuffer::new(pd.device(), 64, NumaNode::NO_NODE).ok();
-            let posted = srq.post((0..4).filter_map(buffer));
-            let excess = srq.post((0..1).filter_map(buffer));
+            let buffer = |()| RecvBuffer::new(pd.device(), 64, NumaNode::NO_NODE).ok();
+            // Beforehand, as posting takes them under a spinlock.
+            let mut buffers = [(); 5].map(buffer).into_iter().flatten();
+            let posted = srq.post(buffers.by_ref().take(4));
+            let excess = srq.post(buffers);
 
             Ok((posted, srq.count(), excess))
         })?;
