@@ -24,7 +24,8 @@ assert_match "$(chosen)" '/ko2iblnd-dkms/ko2iblnd\.ko'
 assert_eq "$(cksum "$lustre/ko2iblnd.ko")" "$theirs"
 assert_eq "$(modinfo --field host "$(chosen)")" lnet
 assert_match "$(modprobe --set-version "$release" --show-depends ko2iblnd)" "$lustre/lnet.ko"
-assert_eq "$(depmod --errsyms --filesyms "/boot/System.map-$release" "$release" 2>&1)" "" \
+# The System.map of Debian's own kernels is only a placeholder.
+assert_eq "$(depmod --errsyms --symvers "$modules/build/Module.symvers" "$release" 2>&1)" "" \
 	"what depmod says of unknown symbols"
 
 # A kernel installs though Lustre is not yet built for it.
