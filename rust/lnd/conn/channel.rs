@@ -3,7 +3,7 @@
 //! The data path of a connection: its engine, and the queue pair that carries out what that
 //! decides.
 //!
-//! Every method runs under the connection's spinlock.
+//! Between `new` and `destroy`, which sleep, every method runs under the connection's spinlock.
 
 use super::{qp::ConnQp, Conn, ConnOwner, Message, RxBox, TxBox};
 use crate::{
