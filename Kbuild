@@ -45,6 +45,7 @@ $(obj)/ko2iblnd.o $(obj)/$(driver_object): private objtool := $(strict_objtool)
 include $(src)/rust/bindings/Makefile.probes
 include $(src)/rust/bindings/Makefile.bindgen
 include $(src)/rust/Makefile.examples
+-include $(src)/rust/imitation/Makefile.imitation
 -include $(src)/rust/upper/lnet/Makefile.lnet
 include $(src)/rust/bindings/Makefile.ofed
 

@@ -5,12 +5,66 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
+/* In a test build, the lab may put its imitation of an adapter in front of the device. */
+#ifdef KO2IBLND_TEST
+#include "imitation.h"
+
+const struct o2ib_imitation *o2ib_imitated;
+
+#define IMITATED(member, real) (o2ib_imitated ? o2ib_imitated->member : (real))
+#define VERB(name, ...) (o2ib_imitated ? (o2ib_imitated->name)(__VA_ARGS__) : name(__VA_ARGS__))
+#else
+#define IMITATED(member, real) (real)
+#define VERB(name, ...) name(__VA_ARGS__)
+#endif
+
 const int O2IB_CONST_EADDRINUSE = EADDRINUSE;
 const int O2IB_CONST_EADDRNOTAVAIL = EADDRNOTAVAIL;
 const int O2IB_CONST_ECONNREFUSED = ECONNREFUSED;
 const int O2IB_CONST_ECONNRESET = ECONNRESET;
 const int O2IB_CONST_ENOTCONN = ENOTCONN;
 const int O2IB_CONST_EPROTONOSUPPORT = EPROTONOSUPPORT;
+
+static void o2ib_put_imitation(void)
+{
+#ifdef KO2IBLND_TEST
+	if (o2ib_imitated)
+		symbol_put(o2ib_imitation);
+#endif
+}
+
+int o2ib_helper_ib_register_client(struct ib_client *client)
+{
+	int err;
+
+#ifdef KO2IBLND_TEST
+	o2ib_imitated = symbol_get(o2ib_imitation);
+#endif
+	err = ib_register_client(client);
+	if (err)
+		o2ib_put_imitation();
+	return err;
+}
+
+void o2ib_helper_ib_unregister_client(struct ib_client *client)
+{
+	ib_unregister_client(client);
+	o2ib_put_imitation();
+}
+
+void o2ib_helper_ib_attrs(const struct ib_device *dev, struct ib_device_attr *attrs)
+{
+	*attrs = dev->attrs;
+#ifdef KO2IBLND_TEST
+	if (o2ib_imitated)
+		o2ib_imitated->adjust_attrs(attrs);
+#endif
+}
+
+struct device *o2ib_helper_ib_dma_device(const struct ib_device *dev)
+{
+	return IMITATED(dma_device, dev->dma_device);
+}
 
 struct ib_pd *o2ib_helper_ib_alloc_pd(struct ib_device *dev)
 {
@@ -25,60 +79,82 @@ void o2ib_helper_ib_dealloc_pd(struct ib_pd *pd)
 struct ib_cq *o2ib_helper_ib_create_cq(struct ib_device *dev, ib_comp_handler handler,
 				       void *context, const struct ib_cq_init_attr *attr)
 {
-	return ib_create_cq(dev, handler, NULL, context, attr);
+	return VERB(ib_create_cq, dev, handler, NULL, context, attr);
 }
 
 void o2ib_helper_ib_destroy_cq(struct ib_cq *cq)
 {
-	ib_destroy_cq(cq);
+	VERB(ib_destroy_cq, cq);
 }
 
 int o2ib_helper_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
 {
-	return ib_poll_cq(cq, count, wc);
+	return VERB(ib_poll_cq, cq, count, wc);
 }
 
 int o2ib_helper_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
-	return ib_req_notify_cq(cq, flags);
+	return VERB(ib_req_notify_cq, cq, flags);
 }
 
 struct ib_srq *o2ib_helper_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
 {
-	return ib_create_srq(pd, attr);
+	return VERB(ib_create_srq, pd, attr);
 }
 
 void o2ib_helper_ib_destroy_srq(struct ib_srq *srq)
 {
-	ib_destroy_srq(srq);
+	VERB(ib_destroy_srq, srq);
+}
+
+int o2ib_helper_rdma_create_qp(struct rdma_cm_id *id, struct ib_pd *pd,
+			       struct ib_qp_init_attr *attr)
+{
+	return VERB(rdma_create_qp, id, pd, attr);
+}
+
+int o2ib_helper_ib_modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask)
+{
+	return VERB(ib_modify_qp, qp, attr, mask);
 }
 
 int o2ib_helper_ib_destroy_qp(struct ib_qp *qp)
 {
-	return ib_destroy_qp(qp);
+	return VERB(ib_destroy_qp, qp);
 }
 
 int o2ib_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
 			     const struct ib_send_wr **bad)
 {
-	return ib_post_send(qp, wr, bad);
+	return VERB(ib_post_send, qp, wr, bad);
 }
 
 int o2ib_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
 			     const struct ib_recv_wr **bad)
 {
-	return ib_post_recv(qp, wr, bad);
+	return VERB(ib_post_recv, qp, wr, bad);
 }
 
 int o2ib_helper_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
 				 const struct ib_recv_wr **bad)
 {
-	return ib_post_srq_recv(srq, wr, bad);
+	return VERB(ib_post_srq_recv, srq, wr, bad);
+}
+
+struct ib_mr *o2ib_helper_ib_alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages)
+{
+	return VERB(ib_alloc_mr, pd, type, pages);
+}
+
+int o2ib_helper_ib_map_mr_sg(struct ib_mr *mr, struct scatterlist *sg, int nents,
+			     unsigned int *offset, unsigned int page_size)
+{
+	return VERB(ib_map_mr_sg, mr, sg, nents, offset, page_size);
 }
 
 int o2ib_helper_ib_dereg_mr(struct ib_mr *mr)
 {
-	return ib_dereg_mr(mr);
+	return VERB(ib_dereg_mr, mr);
 }
 
 void o2ib_helper_ib_renew_fast_reg_key(struct ib_mr *mr)
@@ -89,42 +165,42 @@ void o2ib_helper_ib_renew_fast_reg_key(struct ib_mr *mr)
 u64 o2ib_helper_ib_dma_map_single(struct ib_device *dev, void *cpu, size_t size,
 				  enum dma_data_direction dir)
 {
-	return ib_dma_map_single(dev, cpu, size, dir);
+	return VERB(ib_dma_map_single, dev, cpu, size, dir);
 }
 
 int o2ib_helper_ib_dma_mapping_error(struct ib_device *dev, u64 addr)
 {
-	return ib_dma_mapping_error(dev, addr);
+	return VERB(ib_dma_mapping_error, dev, addr);
 }
 
 void o2ib_helper_ib_dma_unmap_single(struct ib_device *dev, u64 addr, size_t size,
 				     enum dma_data_direction dir)
 {
-	ib_dma_unmap_single(dev, addr, size, dir);
+	VERB(ib_dma_unmap_single, dev, addr, size, dir);
 }
 
 void o2ib_helper_ib_dma_sync_single_for_cpu(struct ib_device *dev, u64 addr, size_t size,
 					    enum dma_data_direction dir)
 {
-	ib_dma_sync_single_for_cpu(dev, addr, size, dir);
+	VERB(ib_dma_sync_single_for_cpu, dev, addr, size, dir);
 }
 
 void o2ib_helper_ib_dma_sync_single_for_device(struct ib_device *dev, u64 addr, size_t size,
 					       enum dma_data_direction dir)
 {
-	ib_dma_sync_single_for_device(dev, addr, size, dir);
+	VERB(ib_dma_sync_single_for_device, dev, addr, size, dir);
 }
 
 int o2ib_helper_ib_dma_map_sg(struct ib_device *dev, struct scatterlist *sg, int nents,
 			      enum dma_data_direction dir)
 {
-	return ib_dma_map_sg(dev, sg, nents, dir);
+	return VERB(ib_dma_map_sg, dev, sg, nents, dir);
 }
 
 void o2ib_helper_ib_dma_unmap_sg(struct ib_device *dev, struct scatterlist *sg, int nents,
 				 enum dma_data_direction dir)
 {
-	ib_dma_unmap_sg(dev, sg, nents, dir);
+	VERB(ib_dma_unmap_sg, dev, sg, nents, dir);
 }
 
 int o2ib_helper_ib_mtu_enum_to_int(enum ib_mtu mtu)
@@ -139,7 +215,7 @@ enum ib_mtu o2ib_helper_ib_mtu_int_to_enum(int mtu)
 
 enum rdma_driver_id o2ib_helper_ib_driver_id(const struct ib_device *dev)
 {
-	return dev->ops.driver_id;
+	return IMITATED(driver_id, dev->ops.driver_id);
 }
 
 bool o2ib_helper_ib_garbles_inline(const struct ib_device *dev)

@@ -72,10 +72,10 @@ impl Cq {
             T::completions_ready(&*unsafe { Context::borrow(context) });
         }
 
-        let context = Context::new(handler);
+        let (context, vectors) = (Context::new(handler), device.capabilities().vectors);
         let attr = bindings::ib_cq_init_attr {
             cqe: entries,
-            comp_vector: vector % device.capabilities().vectors,
+            comp_vector: vector.checked_rem(vectors).unwrap_or(0),
             ..Default::default()
         };
         // SAFETY: The device is registered, and the context outlives the queue.

@@ -266,15 +266,19 @@ impl Device {
     }
 
     /// What it can do.
+    #[inline(never)] // The attributes take much stack.
     pub(crate) fn capabilities(&self) -> Capabilities {
         // Linux 7.3 made some of these unsigned.
         fn count(value: impl TryInto<u32>) -> u32 {
             value.try_into().unwrap_or(0)
         }
 
+        let mut attrs = bindings::ib_device_attr::default();
         // SAFETY: The device is registered, and these fields don't change while it is.
-        let (attrs, vectors) =
-            unsafe { (&(*self.as_raw()).attrs, (*self.as_raw()).num_comp_vectors) };
+        let vectors = unsafe {
+            bindings::ib_attrs(self.as_raw(), &mut attrs);
+            (*self.as_raw()).num_comp_vectors
+        };
         let registers = attrs.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
         let queue_depth = count(attrs.max_qp_wr);
         #[cfg(ko2iblnd_test)]
@@ -291,7 +295,7 @@ impl Device {
             mr_pages: attrs.max_fast_reg_page_list_len * u32::from(registers),
             mrs: count(attrs.max_mr),
             mr_gaps: attrs.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
-            vectors: count(vectors).max(1),
+            vectors: count(vectors),
         }
     }
 
@@ -349,8 +353,8 @@ impl Device {
 
     /// The `struct device` that does its DMA. Null for a software device.
     pub(crate) fn dma_device(&self) -> *mut c_void {
-        // SAFETY: The device is registered, and the field doesn't change while it is.
-        unsafe { (*self.as_raw()).dma_device }.cast()
+        // SAFETY: The device is registered.
+        unsafe { bindings::ib_dma_device(self.as_raw()) }.cast()
     }
 
     /// Subscribes `watcher`. Check [`is_removed`](Self::is_removed) afterwards.

@@ -53,18 +53,24 @@ class Module:
         """The module itself."""
         return self.directory / "ko2iblnd.ko"
 
+    @property
+    def imitation(self) -> Path:
+        """The module that imitates adapters for it."""
+        return self.directory / "o2ib_imitation.ko"
+
     def lock(self) -> AbstractContextManager[int]:
         """Keep other labs from building this variant."""
         return locked(self.directory / "lab.lock", f"build/{self.directory.name}")
 
-    def build(self) -> None:
-        """Bring the module up to date."""
+    def build(self, *, imitation: bool = False) -> None:
+        """Bring the module up to date, and the imitation of adapters if that is wanted."""
         kernel = self.kernel
         command: list[str | Path] = [SCRIPTS / "kbuild", kernel.build_dir, self.directory]
         command += ["-s", f"-j{cpu_count()}", *kernel.make_flags]
         command += [f"LUSTRE={self.lustre}"] if self.lustre else []
         command += ["KO2IBLND_LNET_RUST=1"] if self.mock_lnet else []
         command += ["KO2IBLND_TEST=1"] if self.test else []
+        command += ["KO2IBLND_IMITATION=1"] if imitation else []
         command += ["KERNEL_CRATE=compat"] if self.compat else []
         if not (kernel.build_dir / "Module.symvers").exists():
             # With no list of exports, modpost would miss each symbol.

@@ -102,6 +102,8 @@ def lacking(hosts: Hosts, args: Namespace) -> str | None:
         (args.nodes > len(hosts.members), f"{args.nodes} hosts"),
         (kernels != "fast", f"the lab's {kernels} kernel"),
         (args.append, "the lab's kernel command line"),
+        (args.adapter or args.dma, "the lab's imitation of an adapter"),
+        (args.delay, "the lab's delay on the cable"),
         (args.virtiofs, "virtiofs"),
         (args.icount, "QEMU's instruction count"),
         (args.turn is not None, "machines that can be paused"),

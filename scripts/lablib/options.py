@@ -9,11 +9,13 @@ from pathlib import Path
 
 from . import stock
 from .cache import BUILD
-from .errors import LabError
+from .errors import LabError, say
 from .kernel import Kernel
 from .selfbuilt import DEFAULT_SERIES, FLAVOURS
 from .spec import RunSpec
 
+_ADAPTERS = ("mlx5", "mlx4", "bnxt_re", "hfi1", "hns", "irdma", "qedr")
+_MAX_DELAY_MS = 1000
 _KERNELS = (*FLAVOURS, *stock.KERNELS)
 
 
@@ -71,6 +73,12 @@ def mebibytes(text: str) -> int:
     return size
 
 
+def _delay(text: str) -> float:
+    if not re.fullmatch(r"\d+(\.\d+)?", text) or float(text) > _MAX_DELAY_MS:
+        raise ArgumentTypeError(f"{text} is not a number of milliseconds up to {_MAX_DELAY_MS}")
+    return float(text)
+
+
 def _kernels(text: str) -> list[str | Path]:
     def kernel(name: str) -> str | Path:
         if name in _KERNELS:
@@ -116,6 +124,9 @@ def _node_options(parser: ArgumentParser) -> None:
     add("--no-build", action="store_true", help="use the module and tools as last built")
     add("--nodes", type=between(1, 32), default=2, metavar="N", help="VMs to start (2)")
     add("--provider", choices=("rxe", "siw"), default="rxe", help="soft-RoCE or soft-iWARP (rxe)")
+    add("--adapter", choices=_ADAPTERS, help="have soft-RoCE imitate this provider")
+    add("--dma", choices=("swiotlb", "iommu"), help="map through bounce buffers, or an IOMMU")
+    add("--delay", type=_delay, default=0, metavar="MS", help="delay each direction of the link")
     add("--cpus", type=between(1, 8), default=1, metavar="N", help="CPUs in each VM (1)")
     add("--numa", type=between(1, 8), default=1, metavar="N", help="NUMA nodes in each VM (1)")
     add("--memory", type=mebibytes, default="2G", metavar="SIZE", help="memory in each VM (2G)")
@@ -218,6 +229,10 @@ def check(args: Namespace) -> None:
         raise LabError(f"--kernel names {len(args.kernel)} kernels for {args.nodes} nodes")
     if args.mock_lnet and args.lustre:
         raise LabError("--mock-lnet takes the place of --lustre, so give only one")
+    if (args.adapter or args.dma) and args.provider != "rxe":
+        raise LabError("--adapter and --dma work on soft-RoCE, and not with --provider siw")
+    if args.dma and args.adapter == "hfi1":
+        raise LabError("--dma has no meaning for hfi1, whose verbs take kernel addresses")
     if len(args.kernel) > 1 and (args.lustre or args.image):
         raise LabError("--lustre and --image are for one kernel, and --kernel names several")
 
@@ -230,6 +245,10 @@ def run_spec(args: Namespace, kernels: list[Kernel]) -> RunSpec:
     values = vars(args) | {"kernels": kernels * (args.nodes // len(kernels))}
     spec = RunSpec(**{field.name: values[field.name] for field in fields(RunSpec)})
     for kernel in kernels:
+        if spec.imitates and kernel.arch.is_foreign:
+            raise LabError(f"--adapter and --dma need an x86-64 kernel, and {kernel.name} is not")
+        if spec.dma and not kernel.has("DMA_API_DEBUG"):
+            say(f"{kernel.name} lacks CONFIG_DMA_API_DEBUG, so fewer mistakes will be seen")
         if spec.uses_virtiofs(kernel) and not kernel.has("VIRTIO_FS"):
             lacks = "CONFIG_VIRTIO_FS" if spec.virtiofs else "9p and CONFIG_VIRTIO_FS"
             raise LabError(f"a node cannot mount its root: {kernel.name} lacks {lacks}")

@@ -10,6 +10,13 @@ from .network import Nic
 from .spec import RunSpec
 from .stage import Stage
 
+# The lab's virtio devices bypass both. The default of 64 MiB bounces too few transfers at once.
+_DMA_WORDS = {
+    None: "dma_debug=off",
+    "swiotlb": "swiotlb=131072,force",
+    "iommu": "intel_iommu=on iommu.strict=1 iommu.passthrough=0",
+}
+
 
 @dataclass(frozen=True)
 class Descriptors:
@@ -30,7 +37,17 @@ def _machine(spec: RunSpec, arch: Arch) -> list[str]:
         processor = ["-accel", "kvm", "-cpu", "host"]
     else:
         processor = ["-accel", "tcg", "-cpu", "max,la57=off", *counting]
-    return ["qemu-system-x86_64", "-machine", "pc", *processor]
+    if spec.dma == "iommu":
+        machine = ["-machine", "q35", "-device", "intel-iommu,intremap=off"]
+    else:
+        machine = ["-machine", "pc"]
+    return ["qemu-system-x86_64", *machine, *processor]
+
+
+def _adapter(spec: RunSpec) -> list[str]:
+    """Return the PCI function that an imitated adapter maps for. Its memory serves P2PDMA."""
+    memory = ["-object", "memory-backend-ram,id=adapter,size=4M"]
+    return [*memory, "-device", "ivshmem-plain,memdev=adapter"] if spec.imitates else []
 
 
 def _topology(spec: RunSpec, *, virtiofs: bool) -> list[str]:
@@ -64,6 +81,7 @@ def _kernel(spec: RunSpec, stage: Stage, number: int) -> list[str]:
         f"LAB_ROOT_FLAGS={flags} LAB_INIT={init}"
         if boot.initramfs
         else f"root=/dev/root rootfstype={file_system} rootflags={flags} ro init={init}",
+        _DMA_WORDS[spec.dma],
         f'NODE={number} LAB_FS={file_system} LAB_STAGE="{stage.files_of(kernel)}"',
         *spec.append,
     ]
@@ -126,6 +144,7 @@ def command(
         *_topology(spec, virtiofs=virtiofs),
         *_kernel(spec, stage, number),
         *devices,
+        *_adapter(spec),
         *_network(nics, spec.mtu, fds.capture),
         *_channels(fds, None if spec.script else terminal_socket(number)),
     ]

@@ -43,6 +43,7 @@ class Session:
         self._start = time.monotonic()
         self._grace_start: float | None = None
         self._turns: Turns | None = None
+        self._switches: list[network.Switch] = []
         self.nodes: list[Node] = []
 
     def add(self, machine: Machine) -> None:
@@ -56,8 +57,8 @@ class Session:
 
     def boot(self, spec: RunSpec, stage: Stage, cleanup: ExitStack) -> None:
         """Start virtual machines as the nodes."""
-        nics, switches = network.wire(spec)
-        for switch in switches:
+        nics, self._switches = network.wire(spec)
+        for switch in self._switches:
             for port in switch.ports:
                 self._selector.register(port, selectors.EVENT_READ, partial(switch.forward, port))
         machines = []
@@ -95,7 +96,8 @@ class Session:
         """Serve the nodes until all have finished, or until the user has left."""
         while not all(node.finished for node in self.nodes) and not abandoned():
             wait = self._turns.follow() if self._turns else _TICK_SECONDS
-            for key, _ in self._selector.select(wait):
+            due = [switch.deliver() or wait for switch in self._switches]
+            for key, _ in self._selector.select(min([wait, *due])):
                 key.data()
             if all(node.ended for node in self.nodes):
                 for node in self.nodes:

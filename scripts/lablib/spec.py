@@ -27,6 +27,9 @@ class RunSpec:
     append: list[str]
     # Their network
     provider: str
+    adapter: str | None
+    dma: str | None
+    delay: float
     mtu: int
     rails: int
     spare_nic: bool
@@ -43,6 +46,11 @@ class RunSpec:
     # How they are judged
     timeout: int | None
     allow_log: list[str]
+
+    @property
+    def imitates(self) -> bool:
+        """Whether the imitation of an adapter comes between the module and soft-RoCE."""
+        return bool(self.adapter or self.dma)
 
     def uses_virtiofs(self, kernel: Kernel) -> bool:
         """Tell whether a node with `kernel` reaches the host's files over virtiofs, and not 9p."""

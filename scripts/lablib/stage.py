@@ -59,9 +59,12 @@ class Stage:
 
     def _add_modules(self, kernel: Kernel) -> None:
         spec = self._spec
-        module = build.Module(kernel, None, spec.test_build, spec.compat, spec.mock_lnet)
-        standalone = self._add_module(module)
+        test = spec.test_build or spec.imitates
+        module = build.Module(kernel, None, test, spec.compat, spec.mock_lnet)
+        standalone = self._add_module(module, imitation=spec.imitates)
         variables: dict[str, Path | str] = {"KO": standalone, "KO_STANDALONE": standalone}
+        if spec.imitates:
+            variables["KO_IMITATION"] = standalone.with_name(module.imitation.name)
         modules = kernel.bootable().modules
         if spec.lustre:
             lnet = self._add_module(replace(module, lustre=spec.lustre))
@@ -85,14 +88,16 @@ class Stage:
         theirs = subprocess.check_output(in_root(command, binds=[tree]), text=True)
         return directory.parent, theirs.strip()
 
-    def _add_module(self, module: build.Module) -> Path:
+    def _add_module(self, module: build.Module, *, imitation: bool = False) -> Path:
         if not self._spec.no_build:
-            module.build()
+            module.build(imitation=imitation)
         copy = self.files_of(module.kernel) / module.directory.name / module.path.name
         copy.parent.mkdir()
         with module.lock():
             if module.path.exists():
                 shutil.copy(module.path, copy)
+            if imitation:
+                shutil.copy(module.imitation, copy.parent)
         return copy
 
     def _write_settings(self, kernel: Kernel, modules: Path, paths: dict[str, Path | str]) -> None:
@@ -101,6 +106,8 @@ class Stage:
             **paths,
             "NODES": spec.nodes,
             "PROVIDER": spec.provider,
+            "ADAPTER": spec.adapter or "",
+            "DMA": spec.dma or "",
             "KERNEL_FLAVOUR": kernel.flavour,
             "KDIR": kernel.build_dir,
             "SHARED": self.shared,
@@ -111,6 +118,7 @@ class Stage:
         private = {
             "lab_checkout": CHECKOUT,
             "lab_modules": modules,
+            "lab_adapter_node": spec.numa - 1,
             "lab_spare_nic": "yes" if spec.spare_nic else "",
         }
         command = [str(spec.script), *spec.arguments] if spec.script else []
