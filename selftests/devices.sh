@@ -153,6 +153,30 @@ bond()
 	fi
 }
 
+# The node's address moves from LOWER to a VLAN on it.
+make_vlan()
+{
+	ip -batch - <<-END
+		address flush dev $1
+		link add link $1 name vlan7 up type vlan id 7
+		address add 192.0.2.$NODE/24 dev vlan7
+	END
+	defer ip address add "192.0.2.$NODE/24" dev "$1"
+	defer ip link del vlan7
+}
+
+vlan_on_a_bond()
+{
+	if ((NODE == 1)); then
+		make_bond
+		defer undo_bond
+		make_vlan bond9
+	else
+		make_vlan eth0
+	fi
+	with_nodes timeout=3 ipif_name=vlan7 dev_failover=1 survives pull_active_cable
+}
+
 # dev_failover=2 takes the device for a new one at every check, and a change of a link causes one.
 forced_failover()
 {
@@ -180,4 +204,5 @@ test_case row_21_the_address_goes with_nodes timeout=3 survives address_goes
 test_case row_22_the_device_is_changed \
 	with_nodes timeout=3 dev_failover=$((NODE == 1 ? 2 : 0)) survives forced_failover
 test_case row_22_a_cable_of_a_bond_is_pulled bond
+test_case "so is one of a bond under a VLAN" vlan_on_a_bond
 run_cases

@@ -68,6 +68,18 @@ turns()
 	assert_ge $(((awake - asleep) / 1000)) 4000 "the host's milliseconds"
 }
 
+delayed_link()
+{
+	lab_run --delay 100 "$GUEST" round_trip_is_200_ms
+}
+
+impossible_imitations()
+{
+	assert_fails 'not with --provider siw' lab_run --adapter mlx5 --provider siw "$GUEST" idle
+	assert_fails 'no meaning for hfi1' lab_run --adapter hfi1 --dma iommu "$GUEST" idle
+	assert_fails 'nan is not a number of milliseconds' lab_run --delay nan "$GUEST" idle
+}
+
 expected_warning()
 {
 	build_warning_module
@@ -165,6 +177,8 @@ for signal in INT TERM KILL; do
 	test_case "no machine is left after SIG$signal" killed_by "$signal"
 done
 test_case "a machine's clock stands between its turns" turns
+test_case "--delay holds each direction up" delayed_link
+test_case "an imitation that cannot work is refused" impossible_imitations
 test_case "a node can be reset and unplugged" reset_and_link
 test_case "files can be shared over virtiofs" virtiofs
 test_case "RDMA over rxe is captured" rdma_traffic rxe infiniband

@@ -3,8 +3,10 @@
 #
 # The build for LNet, with the mock of rust/upper/lnet/mock.c in place of LNet and the shim.
 #
-# lab-options: --mock-lnet --cpus 2
+# lab-options: --mock-lnet --test-build --cpus 2
 # lab-variant: rxe --provider rxe
+# lab-variant: mlx5 --adapter mlx5 --dma iommu --env SUBSET=^adapter
+# lab-variant: hfi1 --adapter hfi1 --env SUBSET=^adapter
 # lab-slow-variant: siw --provider siw
 # lab-slow-variant: debug --kernel debug --append kmemleak=on --timeout 1800
 
@@ -12,10 +14,16 @@
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=selftests/lib/standalone.sh
 source "$SELFTESTS/lib/standalone.sh"
+# shellcheck source=selftests/lib/adapter.sh
+source "$SELFTESTS/lib/adapter.sh"
+# shellcheck source=selftests/lib/trace.sh
+source "$SELFTESTS/lib/trace.sh"
 
 # The numbers of shim.h.
 readonly HIW=1 CONCURRENT_SENDS=2 NTX=7 CONNS_PER_PEER=8 TOS=10
 readonly GET_PEER=0 GET_CONN=1 DISCONNECT=2 DEL_PEER=3
+# Those of mock.c.
+readonly GPU_DRIVER_FAILS=0 GPU_DRIVER_IS_ABSENT=1 GPU_DRIVER_MAPS=2
 
 mock()
 {
@@ -182,6 +190,75 @@ gpu_memory()
 	called 'priority 4294967295'
 }
 
+gpu_sink_of_an_immediate()
+{
+	both_up
+	on_node 2 mock policy gpu 1
+	barrier
+	on_node 1 mock put 2 100
+	expect 2 'received status=-71 '
+	expect 2 '192.0.2.1@o2ib sent data for GPU memory without RDMA'
+}
+
+# device_memory_moves POLICY
+# Only the stand-in for the GPU's driver knows where a GPU buffer's bytes are.
+device_memory_moves()
+{
+	both_up
+	mock policy gpu_driver $GPU_DRIVER_MAPS
+	mock policy "$1" 1
+	mock policy offset 100
+	barrier
+	moved put 70000 1
+	moved get 70000 1
+}
+
+# device_memory_fails POLICY GPU_DRIVER STATUS CAUSE
+# Node 1 has such memory, as the source and then as the sink of transfers that either node starts.
+device_memory_fails()
+{
+	local op
+
+	both_up
+	mock policy gpu_driver "$2"
+	on_node 1 mock policy "$1" 1
+	for op in put get; do
+		next_step
+		on_node 1 mock $op 2 70000
+		expect 1 "$op status=$3 "
+		on_node 2 mock $op 1 70000
+		expect 2 "$op status=$3 "
+		expect 1 "cannot map .* memory for rdma0: $4"
+		assert_no_match "$(dmesg)" 'status=0 '
+	done
+}
+
+# queue_fails EVENT
+# Health 5 is a local error. The peer is not to be taken for down.
+queue_fails()
+{
+	both_up
+	on_node 2 mock policy late 1
+	barrier
+	on_node 1 mock put 2 70000
+	expect 2 parse
+	barrier
+	on_node 1 raise "$1"
+	expect 1 'put status=-[0-9]+ health=[25] '
+	if [[ $1 == device_fatal ]]; then
+		expect 1 'announce fatal=1'
+		on_node 1 raise port_active
+		expect 1 'announce fatal=0'
+	fi
+	on_node 1 assert_no_match "$(dmesg)" peer_down
+	barrier
+	mock policy late 0
+	mock receive
+	wait_for 60 no_connections
+	next_step
+	moved put 70000 1
+}
+
 unlisted()
 {
 	both_up
@@ -289,10 +366,22 @@ conns_per_peer()
 
 partitions()
 {
+	local cpu=$(((3 - NODE) % 2)) spinner
+
 	both_up
 	moved put 0 0
 	# The peer's partition has the number of its parity, and so has its CPU.
-	assert_fields "$(<"$DEBUGFS/pollers")" "cpu=$(((3 - NODE) % 2))" "partition=$((NODE % 2))"
+	assert_fields "$(<"$DEBUGFS/pollers")" "cpu=$cpu" "partition=$((NODE % 2))"
+
+	# With that CPU busy, the scheduler moves whatever it may to the other.
+	timeout 60 taskset -c $cpu bash -c 'while :; do :; done' &
+	spinner=$!
+	trace receive
+	for _ in {1..5}; do
+		moved get 0 0
+	done
+	kill $spinner
+	assert_eq "$(traced_cpus receive)" $cpu "the CPUs that handled messages"
 }
 
 commands()
@@ -342,6 +431,7 @@ test_case "a message for an IPv6 NID comes back" unsent large_nid put -113
 test_case "a GET whose sink is withdrawn comes back" unsent no_reply get -5
 test_case "a payload that its pages cannot hold comes back" unsent short_pages put -5
 test_case "a GPU's memory is never copied by the CPU" gpu_memory
+test_case "nor is an IMMEDIATE copied to it" gpu_sink_of_an_immediate
 test_case "an interface takes no connection until LNet lists it" unlisted
 test_case "stopping finalizes a GET and then its reply" stopped_under_way
 test_case "the address is chosen by label, by NID or by ipif_name" addresses
@@ -352,4 +442,20 @@ test_case "a change of conns_per_peer is followed" conns_per_peer
 test_case "a connection is polled in LNet's partition for its peer" partitions
 test_case "lctl lists and closes peers and connections" commands
 test_case "LNet hears of the link" link_state
+if [[ ${ADAPTER-} == hfi1 ]]; then
+	test_case "adapter: without DMA, GPU memory fails" \
+		device_memory_fails gpu $GPU_DRIVER_MAPS -19 "it does no DMA"
+	test_case "adapter: so does peer-to-peer memory" \
+		device_memory_fails p2p 0 -121 "it has no PCI path"
+elif [[ ${ADAPTER-} ]]; then
+	test_case "adapter: GPU memory is mapped by its hook" device_memory_moves gpu
+	test_case "adapter: it fails if the hook maps nothing" \
+		device_memory_fails gpu $GPU_DRIVER_IS_ABSENT -19 "the GPU's driver is absent"
+	test_case "adapter: or if the hook fails" \
+		device_memory_fails gpu $GPU_DRIVER_FAILS -5 "the GPU's driver reported an error"
+	test_case "adapter: peer-to-peer memory is mapped by the kernel" device_memory_moves p2p
+	for event in cq_error srq_error device_fatal; do
+		test_case "adapter: LNet's health hears of $event" queue_fails $event
+	done
+fi
 run_cases

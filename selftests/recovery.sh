@@ -5,9 +5,17 @@
 #
 # lab-options: --test-build
 # lab-variant: rxe --provider rxe
+# lab-variant: mlx5 --adapter mlx5 --dma swiotlb
 # lab-variant: debug --kernel debug --append kmemleak=on --timeout 1500 --cpus 2 --env SUBSET=row_06
 # lab-slow-variant: siw --provider siw
 # lab-slow-variant: debug-all --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
+# lab-slow-variant: mlx4 --adapter mlx4 --timeout 1200
+# lab-slow-variant: bnxt_re --adapter bnxt_re --timeout 1200
+# lab-slow-variant: hfi1 --adapter hfi1 --timeout 1200
+# lab-slow-variant: hns --adapter hns --timeout 1200
+# lab-slow-variant: irdma --adapter irdma --timeout 1200
+# lab-slow-variant: qedr --adapter qedr --timeout 1200
+# lab-slow-variant: iommu --adapter mlx5 --dma iommu --timeout 1200
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -17,6 +25,8 @@ source "$SELFTESTS/lib/load.sh"
 source "$SELFTESTS/lib/trace.sh"
 # shellcheck source=selftests/lib/dry.sh
 source "$SELFTESTS/lib/dry.sh"
+# shellcheck source=selftests/lib/adapter.sh
+source "$SELFTESTS/lib/adapter.sh"
 
 # Full pools take long to make on the debug kernel.
 readonly FEW=(ntx=32 fmr_pool_size=32)
@@ -51,7 +61,7 @@ shrunk_depth()
 {
 	local depth=14
 
-	[[ $PROVIDER == rxe ]] || depth=12
+	[[ $PROVIDER != siw ]] || depth=12
 	on_node 1 logged "the queues of rdma0 limit the depth to $depth, not 64"
 	intact 20 300000 --op get --size 300000 --concurrency 20
 	assert_fields "$(<"$DEBUGFS/connections")" depth=$depth
@@ -174,7 +184,9 @@ test_case row_19_a_short_or_failed_map with_nodes short_map
 test_case row_20_a_completion_follows_a_failed_post with_nodes partial_post
 test_case row_23_no_listener with_nodes service=$((987 + NODE)) no_listener
 if [[ $PROVIDER == rxe ]]; then
-	test_case "a dry receive queue only slows the sender" with_nodes dry_queue
+	if shares_receives; then
+		test_case "a dry receive queue only slows the sender" with_nodes dry_queue
+	fi
 	test_case row_25_the_last_packet_is_lost with_nodes established_by_traffic drop_rtu
 fi
 test_case row_25_the_event_is_lost with_nodes established_by_traffic tune test_lose_established 1

@@ -5,9 +5,17 @@
 #
 # lab-variant: rxe --provider rxe
 # lab-variant: siw --provider siw
+# lab-variant: mlx5 --adapter mlx5 --dma swiotlb
 # lab-variant: both-crates --kernel fast,debian-6.12
 # lab-variant: arm64 --kernel debian-6.12,debian-6.12-arm64-16k --env SUBSET=every.size
 # lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 1800
+# lab-slow-variant: mlx4 --adapter mlx4 --timeout 1200
+# lab-slow-variant: bnxt_re --adapter bnxt_re --timeout 1200
+# lab-slow-variant: hfi1 --adapter hfi1 --timeout 1200
+# lab-slow-variant: hns --adapter hns --timeout 1200
+# lab-slow-variant: irdma --adapter irdma --timeout 1200
+# lab-slow-variant: qedr --adapter qedr --timeout 1200
+# lab-slow-variant: iommu --adapter mlx5 --dma iommu --timeout 1200
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -42,7 +50,7 @@ most_pages()
 	barrier
 	if [[ $PROVIDER == siw ]]; then
 		assert_fields "$(<"$DEBUGFS/interfaces")" bounces=3
-	else
+	elif [[ ${DMA-} != swiotlb ]]; then
 		assert_fields "$(<"$DEBUGFS/interfaces")" bounces=0
 	fi
 }

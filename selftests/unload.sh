@@ -6,9 +6,18 @@
 #
 # lab-variant: rxe --provider rxe
 # lab-variant: siw --provider siw --env SUBSET=rmmod
+# lab-variant: mlx5 --adapter mlx5 --dma swiotlb --env SUBSET=rmmod|row_1
 # lab-variant: debug --kernel debug --append kmemleak=on --timeout 1500 --env SUBSET=row_12
 # lab-slow-variant: debug-all --kernel debug --append kmemleak=on --cpus 2 --timeout 3000
 # lab-slow-variant: siw-all --provider siw
+# lab-slow-variant: mlx5-all --adapter mlx5 --dma swiotlb --timeout 1200
+# lab-slow-variant: mlx4 --adapter mlx4 --timeout 1200
+# lab-slow-variant: bnxt_re --adapter bnxt_re --timeout 1200
+# lab-slow-variant: hfi1 --adapter hfi1 --timeout 1200
+# lab-slow-variant: hns --adapter hns --timeout 1200
+# lab-slow-variant: irdma --adapter irdma --timeout 1200
+# lab-slow-variant: qedr --adapter qedr --timeout 1200
+# lab-slow-variant: iommu --adapter mlx5 --dma iommu --timeout 1200
 
 # shellcheck source=selftests/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -112,7 +121,8 @@ read_debugfs()
 
 	until [[ -e /tmp/enough ]]; do
 		for file in "$DEBUGFS"/*; do
-			read -r 2>/dev/null <"$file" || true
+			# In a test build, reading this one runs a test.
+			[[ $file == */selftest ]] || read -r 2>/dev/null <"$file" || true
 		done
 	done
 }

@@ -66,6 +66,10 @@ struct o2ib_imitation {
 extern struct o2ib_imitation o2ib_imitation;
 
 /* In a test build, this points to it if that module was loaded first. */
+#ifdef KO2IBLND_TEST
 extern const struct o2ib_imitation *o2ib_imitated;
+#else
+#define o2ib_imitated ((const struct o2ib_imitation *)NULL)
+#endif
 
 #endif

@@ -1,22 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/memremap.h>
 #include <linux/scatterlist.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
-/* In a test build, the lab may put its imitation of an adapter in front of the device. */
-#ifdef KO2IBLND_TEST
 #include "imitation.h"
 
+#ifdef KO2IBLND_TEST
 const struct o2ib_imitation *o2ib_imitated;
+#endif
 
 #define IMITATED(member, real) (o2ib_imitated ? o2ib_imitated->member : (real))
 #define VERB(name, ...) (o2ib_imitated ? (o2ib_imitated->name)(__VA_ARGS__) : name(__VA_ARGS__))
-#else
-#define IMITATED(member, real) (real)
-#define VERB(name, ...) name(__VA_ARGS__)
-#endif
 
 const int O2IB_CONST_EADDRINUSE = EADDRINUSE;
 const int O2IB_CONST_EADDRNOTAVAIL = EADDRNOTAVAIL;
@@ -24,6 +21,7 @@ const int O2IB_CONST_ECONNREFUSED = ECONNREFUSED;
 const int O2IB_CONST_ECONNRESET = ECONNRESET;
 const int O2IB_CONST_ENOTCONN = ENOTCONN;
 const int O2IB_CONST_EPROTONOSUPPORT = EPROTONOSUPPORT;
+const int O2IB_CONST_EREMOTEIO = EREMOTEIO;
 
 static void o2ib_put_imitation(void)
 {
@@ -55,15 +53,32 @@ void o2ib_helper_ib_unregister_client(struct ib_client *client)
 void o2ib_helper_ib_attrs(const struct ib_device *dev, struct ib_device_attr *attrs)
 {
 	*attrs = dev->attrs;
-#ifdef KO2IBLND_TEST
 	if (o2ib_imitated)
 		o2ib_imitated->adjust_attrs(attrs);
-#endif
 }
 
 struct device *o2ib_helper_ib_dma_device(const struct ib_device *dev)
 {
 	return IMITATED(dma_device, dev->dma_device);
+}
+
+int o2ib_helper_ib_numa_node(const struct ib_device *dev)
+{
+	struct device *parent = IMITATED(parent, dev->dev.parent);
+
+	return parent ? dev_to_node(parent) : NUMA_NO_NODE;
+}
+
+/* Where the DMA API has no such query, it takes peer-to-peer pages for ordinary memory. */
+bool o2ib_helper_ib_maps_p2p(const struct ib_device *dev)
+{
+#ifdef O2IB_HAVE_DMA_P2PDMA
+	struct device *dma_device = o2ib_helper_ib_dma_device(dev);
+
+	return dma_device && dma_pci_p2pdma_supported(dma_device);
+#else
+	return false;
+#endif
 }
 
 struct ib_pd *o2ib_helper_ib_alloc_pd(struct ib_device *dev)
@@ -77,9 +92,10 @@ void o2ib_helper_ib_dealloc_pd(struct ib_pd *pd)
 }
 
 struct ib_cq *o2ib_helper_ib_create_cq(struct ib_device *dev, ib_comp_handler handler,
+				       void (*event)(struct ib_event *, void *),
 				       void *context, const struct ib_cq_init_attr *attr)
 {
-	return VERB(ib_create_cq, dev, handler, NULL, context, attr);
+	return VERB(ib_create_cq, dev, handler, event, context, attr);
 }
 
 void o2ib_helper_ib_destroy_cq(struct ib_cq *cq)
@@ -218,13 +234,9 @@ enum rdma_driver_id o2ib_helper_ib_driver_id(const struct ib_device *dev)
 	return IMITATED(driver_id, dev->ops.driver_id);
 }
 
-bool o2ib_helper_ib_garbles_inline(const struct ib_device *dev)
+bool o2ib_helper_rxe_garbles_inline(void)
 {
-#ifdef O2IB_HAVE_GARBLED_RXE_INLINE
-	return dev->ops.driver_id == RDMA_DRIVER_RXE;
-#else
-	return false;
-#endif
+	return __is_defined(O2IB_HAVE_GARBLED_RXE_INLINE);
 }
 
 bool o2ib_helper_rdma_protocol_iwarp(const struct ib_device *dev, u32 port)
@@ -272,11 +284,17 @@ void o2ib_helper_sg_set_buf(struct scatterlist *sg, const void *buf, unsigned in
 	sg_set_buf(sg, buf, len);
 }
 
-void o2ib_helper_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len,
+/* Returns whether the page is a PCI device's own memory. */
+bool o2ib_helper_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len,
 			     unsigned int offset)
 {
 	o2ib_sg_forget_mapping(sg);
 	sg_set_page(sg, page + offset / PAGE_SIZE, len, offset % PAGE_SIZE);
+#ifdef CONFIG_PCI_P2PDMA
+	return is_pci_p2pdma_page(page);
+#else
+	return false;
+#endif
 }
 
 u64 o2ib_helper_sg_dma_address(struct scatterlist *sg)

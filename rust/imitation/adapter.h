@@ -10,10 +10,15 @@
 #include <linux/hashtable.h>
 #include <linux/interrupt.h>
 #include <linux/irq_work.h>
+#include <linux/slab.h>
 #include <linux/spinlock.h>
 #include <linux/workqueue.h>
 
 #include "../bindings/imitation.h"
+
+#ifndef kzalloc_obj
+#define kzalloc_obj(object, flags) kzalloc(sizeof(object), flags)
+#endif
 
 /* The most entries that rxe gathers for one request. */
 #define RXE_SGES 32

@@ -74,7 +74,7 @@ static struct ib_cq *create_cq(struct ib_device *dev, ib_comp_handler handler,
 
 	if (READ_ONCE(device_has_failed))
 		return ERR_PTR(-EIO);
-	cq = kzalloc(sizeof(*cq), GFP_KERNEL);
+	cq = kzalloc_obj(*cq, GFP_KERNEL);
 	if (!cq)
 		return ERR_PTR(-ENOMEM);
 

@@ -73,7 +73,7 @@ static struct ib_srq *create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr
 		return ERR_PTR(-EIO);
 	if (attr->attr.max_wr > profile->max_srq_wr)
 		return ERR_PTR(-EINVAL);
-	srq = kzalloc(sizeof(*srq), GFP_KERNEL);
+	srq = kzalloc_obj(*srq, GFP_KERNEL);
 	if (!srq)
 		return ERR_PTR(-ENOMEM);
 

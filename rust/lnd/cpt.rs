@@ -3,28 +3,27 @@
 //! An interface's share of a device: for each CPU partition (CPT), two pools and some shared CQs.
 
 use super::{
-    cq::{CqReservation, QpOwner, SharedCq},
+    cpus::Cpus,
+    cq::{CqReservation, Demand, QpOwner, SharedCq, Surroundings},
     hca::{AllocContext, Hca},
     ni::Context,
     pool::{Entry, Pool, Resume},
     tx::{MrEntry, Tx},
     walk,
-    workqueues::Workqueues,
 };
 use crate::{
     os::{
-        cpu, log, mem, params,
+        log, mem, params,
         time::Time,
         wait::{UseCount, UseGuard},
     },
     proto::{
-        placement::{self, Placement},
+        placement::{Partition, Placement},
         tunables::Sizes,
     },
     rdma::Memory,
 };
 use kernel::{
-    alloc::NumaNode,
     new_mutex,
     prelude::*,
     sync::{
@@ -75,8 +74,6 @@ fn first_size<E: Entry>(context: &Context, name: &str, total: i32, most: u32) ->
 struct SharedCqs<C: CptUser> {
     alloc: Option<AllocContext>,
     list: KVec<Arc<SharedCq<C>>>,
-    /// How many have been made, which picks the CPU of the next.
-    made: usize,
     next_trim: Time,
 }
 
@@ -87,9 +84,7 @@ impl<C: CptUser> Unpin for SharedCqs<C> {}
 pub(super) struct Cpt<C: CptUser> {
     pub(super) txs: Arc<Pool<Tx<C::Message>, C::Waiter>>,
     pub(super) mrs: Arc<Pool<MrEntry<C::Message>, C::Waiter>>,
-    workqueues: Workqueues,
-    /// The CPUs that poll.
-    cpus: KVec<u32>,
+    around: Surroundings,
     #[pin]
     cqs: Mutex<SharedCqs<C>>,
 }
@@ -102,25 +97,23 @@ impl<C: CptUser> Cpt<C> {
         (txs, mrs): (u32, u32),
     ) -> Result<Arc<Self>> {
         let workqueues = &context.workqueues;
+        let around = Surroundings {
+            workqueues: workqueues.clone(),
+            cpus: Cpus::new(all_cpus, hca.device().numa_node())?,
+            faults: context.faults.clone(),
+        };
         let alloc = AllocContext {
             hca: hca.clone(),
-            node: all_cpus
-                .first()
-                .map_or(NumaNode::NO_NODE, |&cpu| cpu::node_of(cpu)),
+            node: around.cpus.memory_node(),
         };
-        let pollers = placement::polling_cpus(all_cpus, params::nscheds());
-        let mut cpus = KVec::new();
-
-        mem::allocate(|| cpus.extend_from_slice(pollers, GFP_KERNEL))?;
         let txs = Pool::new(workqueues, &alloc, txs)?;
         let mrs = Pool::new(workqueues, &alloc, mrs)?;
 
         mem::arc(pin_init!(Self {
             txs,
             mrs,
-            workqueues: workqueues.clone(),
-            cpus,
-            cqs <- new_mutex!(SharedCqs { alloc: Some(alloc), list: KVec::new(), made: 0, next_trim: Time::now() }),
+            around,
+            cqs <- new_mutex!(SharedCqs { alloc: Some(alloc), list: KVec::new(), next_trim: Time::now() }),
         }))
     }
 
@@ -129,28 +122,84 @@ impl<C: CptUser> Cpt<C> {
         self.cqs.lock().alloc.clone().ok_or(ENODEV)
     }
 
-    /// Finds or makes a shared CQ with room for `entries` more completions.
-    pub(super) fn reserve(&self, entries: u32) -> Result<CqReservation<C>> {
+    /// Lets `decide` look at the partition's CPUs and at its shared CQs, `list`.
+    fn survey<T>(
+        &self,
+        list: &[Arc<SharedCq<C>>],
+        decide: impl FnOnce(Partition<'_>) -> T,
+    ) -> Result<T> {
+        let cpus = self
+            .around
+            .cpus
+            .snapshot(&self.around.workqueues.cpu_loads)?;
+        let mut loads = list.iter().map(|cq| cq.load());
+        let cqs = mem::filled(list.len(), || loads.next().unwrap_or_default())?;
+
+        Ok(decide(Partition {
+            cpus: &cpus,
+            cqs: &cqs,
+            nscheds: params::nscheds(),
+        }))
+    }
+
+    /// Finds or makes a shared CQ with room for a connection.
+    pub(super) fn reserve(&self, demand: Demand) -> Result<CqReservation<C>> {
         let mut cqs = self.cqs.lock();
-        let loads = cqs.list.iter().map(|cq| cq.load());
         // Reservations are made only under this lock, so the room that is seen here stays.
-        let (cpu, is_overflow) = match placement::place(&self.cpus, loads, cqs.made, entries) {
+        let (cpu, is_overflow) = match self.survey(&cqs.list, |it| it.place(demand.entries))? {
             Placement::New { cpu, is_overflow } => (cpu, is_overflow),
             Placement::Existing(index) => {
                 let cq = cqs.list.get(index).ok_or(EINVAL)?;
 
-                return cq.reserve(entries).ok_or(ENOSPC);
+                return cq.reserve(demand).ok_or(ENOSPC);
             }
         };
 
+        // Memory, or the adapter's quota of queues, may run out while other CPUs' queues have room.
+        let cq = self.add_cq(&mut cqs, cpu, is_overflow).or_else(|error| {
+            let with_room = cqs
+                .list
+                .iter()
+                .filter(|cq| cq.load().free >= demand.entries);
+
+            with_room
+                .min_by_key(|cq| cq.load().conns)
+                .cloned()
+                .ok_or(error)
+        })?;
+        cq.reserve(demand).ok_or(ENOSPC)
+    }
+
+    fn add_cq(
+        &self,
+        cqs: &mut SharedCqs<C>,
+        cpu: Option<u32>,
+        is_overflow: bool,
+    ) -> Result<Arc<SharedCq<C>>> {
         mem::allocate(|| cqs.list.reserve(1, GFP_KERNEL))?;
         let alloc = cqs.alloc.as_ref().ok_or(ENODEV)?;
-        let cq = SharedCq::start(&self.workqueues, alloc, cpu, is_overflow)?;
-
-        cqs.made += 1;
+        let cq = SharedCq::start(&self.around, alloc, cpu, is_overflow)?;
         let listed = cqs.list.push_within_capacity(cq.clone());
+
         log::warn_on(listed.is_err(), "the room for a CQ was not reserved");
-        cq.reserve(entries).ok_or(ENOSPC)
+        Ok(cq)
+    }
+
+    /// Moves shared CQs, as CPUs have gone and come, or connections have closed.
+    fn rebalance(&self, list: &[Arc<SharedCq<C>>]) -> Result {
+        let next_move = |partition: Partition<'_>| {
+            let mut cqs = list.iter().enumerate();
+
+            cqs.find_map(|(index, cq)| Some((cq, partition.better_cpu(index)?)))
+        };
+
+        for _ in list {
+            let Some((cq, cpu)) = self.survey(list, next_move)? else {
+                break;
+            };
+            cq.move_to(cpu);
+        }
+        Ok(())
     }
 
     pub(super) fn cqs(&self) -> impl Iterator<Item = Arc<SharedCq<C>>> + '_ {
@@ -170,13 +219,14 @@ impl<C: CptUser> Cpt<C> {
     }
 
     fn tick(&self, now: Time) {
-        self.txs.expire(now);
-        self.mrs.expire(now);
-        for cq in self.cqs() {
-            cq.tick();
-        }
+        self.txs.tick(now);
+        self.mrs.tick(now);
 
         let mut cqs = self.cqs.lock();
+        cqs.list.retain(|cq| cq.tick());
+        // Without memory for that, it is done a second later.
+        let _ = self.rebalance(&cqs.list);
+
         let idle_ms = u64::from(params::pool_idle().max(1)) * 1000;
         if now < cqs.next_trim.after(idle_ms) {
             return;
@@ -200,7 +250,7 @@ impl<C: CptUser> Cpt<C> {
         drop(cqs);
         self.txs.close();
         self.mrs.close();
-        self.workqueues.pools.flush();
+        self.around.workqueues.pools.flush();
     }
 }
 

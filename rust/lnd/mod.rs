@@ -12,8 +12,8 @@
 #![forbid(unsafe_code)]
 
 // Leaves.
+mod cpus;
 mod fifo;
-mod quirks;
 mod settings;
 mod stats;
 mod walk;

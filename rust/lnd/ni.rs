@@ -4,7 +4,7 @@
 
 use super::{
     settings::Settings,
-    stats::{Counters, History},
+    stats::{Counters, FaultCounts, History},
     workqueues::Workqueues,
 };
 use crate::{
@@ -75,6 +75,7 @@ pub(crate) struct Context {
     pub(super) conns: Arc<UseCount>,
     /// Counts the passive handshakes under way.
     pub(super) handshakes: Arc<UseCount>,
+    pub(super) faults: Arc<FaultCounts>,
     #[pin]
     pub(super) history: History,
     /// The counters of connections that are gone. Held while summing the others', so that none is
@@ -97,6 +98,7 @@ impl Context {
             mem::allocate(|| list.extend_from_slice(given, GFP_KERNEL))?;
         }
         let (conns, handshakes) = (UseCount::new()?, UseCount::new()?);
+        let faults = mem::arc(FaultCounts::new())?;
 
         Ok(pin_init!(Self {
             endpoint: Endpoint {
@@ -111,6 +113,7 @@ impl Context {
             cpt_cpus: cpus,
             conns,
             handshakes,
+            faults,
             history <- History::new(),
             past_counters <- new_mutex!(Counters::default()),
         }))

@@ -3,7 +3,8 @@
 //! Pools that grow without anybody spinning.
 //!
 //! One work item grows a pool, outside its lock. Meanwhile a thread that may wait sleeps; any other
-//! leaves its message in a backlog, which a second work item runs as entries come back.
+//! leaves its message in a backlog, which a second work item runs as entries come back. A third
+//! mends the entries that come back worn, which may wait for an adapter's firmware.
 
 use super::{
     fifo::{Boxed, Fifo, Node, Queue},
@@ -35,6 +36,7 @@ use kernel::{
 const COOL_OFF_MS: u64 = 1000;
 const GROW: u64 = 0;
 const DRAIN: u64 = 1;
+const MEND: u64 = 2;
 
 /// What a pool holds.
 pub(crate) trait Entry: Send + Sized + 'static {
@@ -45,6 +47,16 @@ pub(crate) trait Entry: Send + Sized + 'static {
 
     /// Makes one. May sleep.
     fn make(alloc: &AllocContext) -> Result<Self>;
+
+    /// Whether it must be mended before it is used again.
+    fn is_worn(&self) -> bool {
+        false
+    }
+
+    /// Makes it fit for use. May sleep.
+    fn mend(&mut self) -> Result {
+        Ok(())
+    }
 
     /// How many fit in `bytes`.
     fn how_many_fit(bytes: u64) -> u32 {
@@ -108,6 +120,8 @@ struct State<E, W> {
     counts: PoolState,
     /// As many as `counts` has free, the last to come back first.
     free: Fifo<E>,
+    /// These still count as taken.
+    worn: Fifo<E>,
     answers: Fifo<W>,
     requests: Fifo<W>,
     sleepers: u32,
@@ -142,6 +156,8 @@ pub(super) struct Pool<E: Entry, W: Resume<E>> {
     grow: DelayedWork<Self, GROW>,
     #[pin]
     drain: Work<Self, DRAIN>,
+    #[pin]
+    mend: Work<Self, MEND>,
 }
 
 impl_has_delayed_work! {
@@ -150,6 +166,10 @@ impl_has_delayed_work! {
 
 impl_has_work! {
     impl{E: Entry, W: Resume<E>} HasWork<Self, DRAIN> for Pool<E, W> { self.drain }
+}
+
+impl_has_work! {
+    impl{E: Entry, W: Resume<E>} HasWork<Self, MEND> for Pool<E, W> { self.mend }
 }
 
 impl<E: Entry, W: Resume<E>> Pool<E, W> {
@@ -166,6 +186,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
                 alloc: Some(alloc.clone()),
                 counts: PoolState::new(step, (step / 16).max(2), limit),
                 free: Fifo::default(),
+                worn: Fifo::default(),
                 answers: Fifo::default(),
                 requests: Fifo::default(),
                 sleepers: 0,
@@ -175,6 +196,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
             sleepers <- WaitQueue::new(),
             grow <- new_delayed_work!("Pool::grow"),
             drain <- new_work!("Pool::drain"),
+            mend <- new_work!("Pool::mend"),
         }))?;
 
         pool.fill(alloc)?;
@@ -220,7 +242,31 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
 
     /// Gives an entry back. May sleep.
     pub(super) fn put(self: &Arc<Self>, entry: Boxed<E>) {
-        self.insert(entry, PoolState::put);
+        if !entry.is_worn() {
+            self.insert(entry, PoolState::put);
+        } else if self.keep_worn(entry) {
+            work::wake::<_, MEND>(self);
+        }
+    }
+
+    /// If the pool is closed, drops `entry` instead.
+    fn keep_worn(&self, entry: Boxed<E>) -> bool {
+        let mut state = self.state.lock();
+
+        if state.alloc.is_none() {
+            drop(state);
+            return false;
+        }
+        state.worn.push(entry);
+        true
+    }
+
+    /// Called every second. Tries again if an entry could not be mended.
+    pub(super) fn tick(self: &Arc<Self>, now: Time) {
+        self.expire(now);
+        if !self.state.lock().worn.is_empty() {
+            work::wake::<_, MEND>(self);
+        }
     }
 
     fn take_locked(self: &Arc<Self>, state: &mut State<E, W>, class: Class) -> Option<Boxed<E>> {
@@ -311,7 +357,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
     }
 
     /// Fails the waiters whose deadline has passed or whose connection has closed.
-    pub(super) fn expire(&self, now: Time) {
+    fn expire(&self, now: Time) {
         let hopeless = |waiter: &W| waiter.is_hopeless(now);
         let mut state = self.state.lock();
         let expired = [
@@ -346,7 +392,10 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
     /// Frees its entries, now or as they come back. Its work items may still be running.
     pub(super) fn close(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        let (alloc, free) = (state.alloc.take(), state.free.take_all());
+        let (alloc, free) = (
+            state.alloc.take(),
+            [state.free.take_all(), state.worn.take_all()],
+        );
         let backlog = [state.answers.take_all(), state.requests.take_all()];
 
         drop(state);
@@ -449,6 +498,29 @@ impl<E: Entry, W: Resume<E>> WorkItem<DRAIN> for Pool<E, W> {
             };
 
             Node::unbox(deferred).resume(entry);
+            task::yield_if_due();
+        }
+    }
+}
+
+impl<E: Entry, W: Resume<E>> WorkItem<MEND> for Pool<E, W> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let next = || this.state.lock().worn.pop();
+
+        while let Some(mut entry) = next() {
+            if let Err(error) = entry.mend() {
+                let error = Described(error.to_errno());
+
+                log::problem!(
+                    "replacing an entry of the {} pool failed with {error}",
+                    E::NAME
+                );
+                this.keep_worn(entry);
+                return;
+            }
+            this.insert(entry, PoolState::put);
             task::yield_if_due();
         }
     }

@@ -5,11 +5,22 @@
 use crate::{
     os::time,
     proto::{
-        handshake::LocalReject, health::Cause, nid::Nid, peer::RemoteReject, reject::RejectReason,
+        handshake::LocalReject,
+        health::{Cause, Fault},
+        nid::Nid,
+        peer::RemoteReject,
+        reject::RejectReason,
     },
 };
 use core::{fmt, net::Ipv4Addr};
-use kernel::{new_spinlock, prelude::*, sync::SpinLock};
+use kernel::{
+    new_spinlock,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        SpinLock,
+    },
+};
 
 /// Counts times by their order of magnitude.
 #[derive(Clone, Copy, Default)]
@@ -110,6 +121,38 @@ traffic! {
     /// How often, and how long, requests waited for the peer's credits.
     stalls,
     stalled_us,
+}
+
+/// What has gone wrong in an interface's adapter.
+pub(super) struct FaultCounts([Atomic<u64>; 4]);
+
+impl FaultCounts {
+    /// A word for each [`Fault`], and one for a queue pair that did not say in time that it had
+    /// left its shared receive queue.
+    pub(super) const NAMES: [&'static str; 4] = ["cq_error", "srq_error", "fatal", "late_flush"];
+
+    pub(super) fn new() -> Self {
+        Self(Self::NAMES.map(|_| Atomic::new(0)))
+    }
+
+    pub(super) fn count(&self, fault: Fault) {
+        let [cq, srq, device, _] = &self.0;
+        let counter = match fault {
+            Fault::Cq => cq,
+            Fault::Srq => srq,
+            Fault::Device => device,
+        };
+
+        counter.add(1, Relaxed);
+    }
+
+    pub(super) fn count_late_flush(&self) {
+        self.0[3].add(1, Relaxed);
+    }
+
+    pub(super) fn get(&self) -> [u64; 4] {
+        self.0.each_ref().map(|counter| counter.load(Relaxed))
+    }
 }
 
 /// Something that ended a connection or a request.

@@ -184,6 +184,11 @@ impl<M: Memory> Tx<M> {
         }
     }
 
+    /// Whether it has a sink that a peer may be able to write to.
+    pub(super) fn is_open(&self) -> bool {
+        self.mr.as_ref().is_some_and(|mr| mr.is_open())
+    }
+
     /// Counts it, now that it is over.
     pub(super) fn count_in(&self, traffic: &mut Counters) {
         let mapped = self.mr.as_ref().filter(|mr| mr.memory().is_some());
@@ -235,12 +240,14 @@ impl<M: Memory + Send + 'static> Entry for MrEntry<M> {
     fn make(alloc: &AllocContext) -> Result<Self> {
         let gaps = params::use_fastreg_gaps() != 0;
 
-        Region::new(
-            &alloc.hca.pd,
-            wire::MAX_PAYLOAD,
-            wire::MAX_FRAGS.into(),
-            gaps,
-            alloc.node,
-        )
+        Region::new(&alloc.hca.pd, wire::MAX_FRAGS.into(), gaps, alloc.node)
+    }
+
+    fn is_worn(&self) -> bool {
+        self.lacks_mr()
+    }
+
+    fn mend(&mut self) -> Result {
+        self.replace_mr()
     }
 }

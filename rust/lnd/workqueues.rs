@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's workqueues, and its registration with the RDMA core.
+//! The driver's workqueues, the load on their CPUs, and its registration with the RDMA core.
 
+use super::cpus::CpuLoads;
 use crate::{
     os::{
         mem,
@@ -23,6 +24,7 @@ pub(crate) struct Shared {
     pub(super) pollers: WorkQueue,
     /// Ranks with `pollers`: neither waits for the other.
     pub(super) unbound_pollers: WorkQueue,
+    pub(super) cpu_loads: CpuLoads,
     pub(super) client: Client,
 }
 
@@ -40,6 +42,7 @@ impl Owner {
             pools: WorkQueue::unbound(c"o2ib_pool")?,
             pollers: WorkQueue::per_cpu(c"o2ib_poll")?,
             unbound_pollers: WorkQueue::unbound(c"o2ib_poll_unbound")?,
+            cpu_loads: CpuLoads::new()?,
             client: Client::new(c"ko2iblnd")?,
         })?;
 

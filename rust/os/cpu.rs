@@ -3,19 +3,16 @@
 //! CPUs and their memory nodes.
 
 use crate::bindings;
-use kernel::{alloc::NumaNode, cpu::nr_cpu_ids};
+use kernel::cpu::nr_cpu_ids;
 
-/// The CPUs that are online now.
-pub(crate) fn online() -> impl Iterator<Item = u32> {
+/// Whether `cpu` is online now.
+pub(crate) fn is_online(cpu: u32) -> bool {
     // SAFETY: `cpu` is below `nr_cpu_ids`.
-    (0..nr_cpu_ids()).filter(|&cpu| unsafe { bindings::cpu_online(cpu) })
+    cpu < nr_cpu_ids() && unsafe { bindings::cpu_online(cpu) }
 }
 
-/// The memory node nearest to `cpu`.
-pub(crate) fn node_of(cpu: u32) -> NumaNode {
-    if !online().any(|online| online == cpu) {
-        return NumaNode::NO_NODE;
-    }
+/// The memory node nearest to `cpu`, if that is online.
+pub(crate) fn node_of(cpu: u32) -> Option<i32> {
     // SAFETY: `cpu` has been online, so it is a possible CPU.
-    NumaNode::new(unsafe { bindings::cpu_to_node(cpu) }).unwrap_or(NumaNode::NO_NODE)
+    is_online(cpu).then(|| unsafe { bindings::cpu_to_node(cpu) })
 }

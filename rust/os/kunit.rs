@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_cpu_that_does_not_exist_has_no_node() {
-        assert!(cpu::online().next().is_some());
-        assert!(cpu::node_of(u32::MAX) == NumaNode::NO_NODE);
+        assert!(cpu::is_online(0) && cpu::node_of(0).is_some());
+        assert!(cpu::node_of(u32::MAX).is_none());
     }
 }

@@ -13,17 +13,27 @@ pub struct Features {
     theirs: Flags,
     sent: Flags,
     peer_bundle_size: Option<u32>,
+    declines_invalidation: bool,
 }
 
 impl Features {
     /// Offers our features. The side that connects does this first; the other answers only if it
     /// hears a notice, so a C node that connects never gets one.
     pub fn offer(&mut self) {
-        self.say(
-            Flags::REMOTE_INVALIDATE
-                .with(Flags::RENEWS)
-                .with(Flags::BUNDLES),
-        );
+        self.say(Flags::RENEWS.with(Flags::BUNDLES));
+        if !self.declines_invalidation {
+            self.say(Flags::REMOTE_INVALIDATE);
+        }
+    }
+
+    /// Neither offers remote invalidation nor uses it. Comes before any offer.
+    pub fn decline_invalidation(&mut self) {
+        self.declines_invalidation = true;
+    }
+
+    /// Whether our DONEs invalidate the peer's keys.
+    pub fn invalidates(&self) -> bool {
+        !self.declines_invalidation && self.peer_says(Flags::REMOTE_INVALIDATE)
     }
 
     fn say(&mut self, flags: Flags) {

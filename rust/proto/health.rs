@@ -124,6 +124,27 @@ impl fmt::Display for Violation {
     }
 }
 
+/// What an adapter has reported as broken.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Fault {
+    /// A completion queue.
+    Cq,
+    /// A shared receive queue.
+    Srq,
+    /// The whole device.
+    Device,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cq => "a completion queue has failed",
+            Self::Srq => "a shared receive queue has failed",
+            Self::Device => "the RDMA device has reported a fatal error",
+        })
+    }
+}
+
 /// Why a connection closed, or never came up.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Cause {
@@ -149,6 +170,8 @@ pub enum Cause {
     QueueError,
     /// The RDMA device was removed, or the address moved to another.
     DeviceGone,
+    /// This node's adapter has broken something that the connection needs.
+    Adapter(Fault),
     /// The step with this name failed on this node, with this error number.
     Local(&'static str, i32),
     /// The limit with this name has been reached.
@@ -211,8 +234,8 @@ impl Cause {
             Self::Timeout(..) | Self::Undrained(_) => 5,
             Self::Protocol(_) => 6,
             Self::Completion(_) => 7,
-            Self::QueueError => 8,
-            Self::DeviceGone => 9,
+            Self::QueueError | Self::Adapter(Fault::Cq | Fault::Srq) => 8,
+            Self::DeviceGone | Self::Adapter(Fault::Device) => 9,
             Self::Local(..) => 10,
             Self::Limit(_) => 11,
             Self::NoAddress => 12,
@@ -241,10 +264,14 @@ impl Cause {
         )
     }
 
-    /// Whether something went wrong, so that the upper layer hears of it when no connection is
-    /// left.
+    /// Whether something went wrong.
     pub fn is_error(&self) -> bool {
         !self.is_deliberate() && *self != Self::PeerClosed
+    }
+
+    /// Whether the upper layer should take the peer for down, when no connection is left.
+    pub fn blames_peer(&self) -> bool {
+        self.is_error() && !matches!(self, Self::Adapter(_))
     }
 
     /// What becomes of a message that had reached `stage`.
@@ -253,6 +280,9 @@ impl Cause {
         let aborted = |health| (errno::ECONNABORTED, health);
         let (errno, health) = match stage {
             Stage::Connecting => self.connect_failure(),
+            Stage::Flushed if matches!(self, Self::Adapter(_)) => {
+                (errno::EIO, Health::LocalDropped)
+            }
             Stage::Flushed => (errno::EIO, Health::RemoteDropped),
             Stage::Queued if timeout => aborted(Health::LocalTimeout),
             Stage::Queued => aborted(Health::LocalError),
@@ -261,7 +291,7 @@ impl Cause {
             // The message may have arrived, so neither status lets LNet resend it.
             Stage::Sending | Stage::Answer => match self {
                 Self::Local(_, errno) => (errno, Health::LocalError),
-                Self::DeviceGone => aborted(Health::LocalError),
+                Self::DeviceGone | Self::Adapter(_) => aborted(Health::LocalError),
                 _ if self.is_deliberate() => aborted(Health::LocalError),
                 _ => aborted(Health::RemoteError),
             },
@@ -292,7 +322,9 @@ impl Cause {
             Self::Unreachable | Self::DeviceGone => (errno::ENETDOWN, Health::LocalDropped),
             Self::ConnectError => (errno::ENOTCONN, Health::LocalDropped),
             Self::Reset | Self::PeerClosed => (errno::ECONNRESET, Health::LocalDropped),
-            Self::Completion(_) | Self::QueueError => (errno::EIO, Health::LocalDropped),
+            Self::Completion(_) | Self::QueueError | Self::Adapter(_) => {
+                (errno::EIO, Health::LocalDropped)
+            }
             Self::Limit(_) => (errno::ENOMEM, Health::LocalDropped),
             Self::Local(_, errno) => (errno, Health::LocalDropped),
         }
@@ -328,6 +360,7 @@ impl fmt::Display for Cause {
             Self::Undrained(seconds) => {
                 return write!(f, "the peer did not finish draining it in {seconds} s")
             }
+            Self::Adapter(fault) => return fault.fmt(f),
             Self::Protocol(why) => return write!(f, "the peer broke the protocol: {why}"),
             Self::Completion(status) => return write!(f, "a work request failed: {status}"),
             Self::Local(step, errno) => {

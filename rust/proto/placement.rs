@@ -1,24 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which CPUs of a partition poll, and which completion queue a new connection goes to.
+//! Which CPU polls for a new connection, and when a completion queue moves to another.
+//!
+//! Both go by the connections that each CPU polls for, counting every interface, so that rails
+//! do not crowd on the same CPUs.
 
-/// The CPUs that poll, of a partition's `cpus`. Unless `nscheds` gives their number, they are half
-/// of them but two to four, as the C driver's schedulers are.
-pub fn polling_cpus(cpus: &[u32], nscheds: i32) -> &[u32] {
-    let count = match usize::try_from(nscheds) {
-        Ok(given @ 1..) => given,
-        _ => (cpus.len() / 2).clamp(2, 4),
-    };
-
-    cpus.get(..count).unwrap_or(cpus)
+/// An online CPU of a partition.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cpu {
+    /// Its number.
+    pub id: u32,
+    /// The connections of all interfaces that it polls for.
+    pub conns: u32,
+    /// Whether the adapter is on another NUMA node.
+    pub is_remote: bool,
 }
 
-/// The entries of a completion queue.
-#[derive(Clone, Copy, Debug)]
+impl Cpu {
+    /// How busy it would be with `more` connections. They count double on a remote CPU, which
+    /// prefers the adapter's node without leaving the others idle on a busy server.
+    fn cost(&self, more: u32) -> u64 {
+        (u64::from(self.conns) + u64::from(more)) << u32::from(self.is_remote)
+    }
+}
+
+/// A completion queue of one interface in that partition.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct CqLoad {
-    /// Those that connections have reserved.
-    pub taken: u32,
-    /// The rest.
+    /// Where it is polled.
+    pub cpu: Option<u32>,
+    /// Its connections.
+    pub conns: u32,
+    /// The entries that further connections may reserve.
     pub free: u32,
 }
 
@@ -31,32 +44,73 @@ pub enum Placement {
     New {
         /// Where it is polled, if the partition has a CPU.
         cpu: Option<u32>,
-        /// Whether it is needed because the others are full.
+        /// Whether it is needed because the others on that CPU are full.
         is_overflow: bool,
     },
 }
 
-/// Places a connection that needs `entries`. `made` is how many queues the partition has ever had.
-///
-/// Connections are spread over one queue for each of the polling `cpus`, and more queues are made
-/// only when those are full.
-pub fn place(
-    cpus: &[u32],
-    cqs: impl ExactSizeIterator<Item = CqLoad>,
-    made: usize,
-    entries: u32,
-) -> Placement {
-    let is_spread = cqs.len() >= cpus.len();
+/// One interface's view of one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Partition<'a> {
+    /// The CPUs that may poll.
+    pub cpus: &'a [Cpu],
+    /// The interface's queues there.
+    pub cqs: &'a [CqLoad],
+    /// On how many of the CPUs it may have queues; any number unless this is positive.
+    pub nscheds: i32,
+}
 
-    match cqs.enumerate().max_by_key(|(_, cq)| cq.free) {
-        Some((index, cq)) if cq.free >= entries && (is_spread || cq.taken == 0) => {
-            Placement::Existing(index)
+impl Partition<'_> {
+    /// The CPUs that are allowed, if the queue at `leaving` is left out of account.
+    fn allowed(&self, leaving: Option<usize>) -> impl Iterator<Item = &Cpu> {
+        let is_used = move |cpu: &&Cpu| {
+            let mut cqs = self.cqs.iter().enumerate();
+
+            cqs.any(|(index, cq)| Some(index) != leaving && cq.cpu == Some(cpu.id))
+        };
+        let may_add = match usize::try_from(self.nscheds) {
+            Ok(most @ 1..) => self.cpus.iter().filter(is_used).count() < most,
+            _ => true,
+        };
+
+        self.cpus.iter().filter(move |cpu| may_add || is_used(cpu))
+    }
+
+    fn with_room(&self, cpu: Option<u32>, entries: u32) -> Option<usize> {
+        self.cqs
+            .iter()
+            .position(|cq| cq.cpu == cpu && cq.free >= entries)
+    }
+
+    /// Places a connection that needs `entries` on the least busy CPU. Among equals, one that has a
+    /// queue with room is best, as each queue takes memory.
+    pub fn place(&self, entries: u32) -> Placement {
+        let needs_queue = |cpu: &Cpu| self.with_room(Some(cpu.id), entries).is_none();
+        let cpu = self
+            .allowed(None)
+            .min_by_key(|cpu| (cpu.cost(1), needs_queue(cpu), cpu.is_remote))
+            .map(|cpu| cpu.id);
+
+        match self.with_room(cpu, entries) {
+            Some(index) => Placement::Existing(index),
+            None => Placement::New {
+                cpu,
+                is_overflow: self.cqs.iter().any(|cq| cq.cpu == cpu && cq.conns > 0),
+            },
         }
-        _ => Placement::New {
-            cpu: made
-                .checked_rem(cpus.len())
-                .and_then(|index| cpus.get(index).copied()),
-            is_overflow: is_spread,
-        },
+    }
+
+    /// Where the queue at `index` should move to: away from a CPU that is offline, or to one that
+    /// would then still be less busy than its own is now. So no queue moves back and forth.
+    pub fn better_cpu(&self, index: usize) -> Option<u32> {
+        let cq = self.cqs.get(index)?;
+        let best = self
+            .allowed(Some(index))
+            .min_by_key(|cpu| cpu.cost(cq.conns))?;
+
+        match self.cpus.iter().find(|cpu| Some(cpu.id) == cq.cpu) {
+            Some(own) if cq.conns == 0 || own.cost(0) <= best.cost(cq.conns) => None,
+            _ => Some(best.id),
+        }
     }
 }

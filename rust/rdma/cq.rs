@@ -16,10 +16,13 @@ use kernel::{
     },
 };
 
-/// Is told that an [armed](Cq::arm) queue has a completion.
+/// Is told of a queue's events. It may be in an interrupt, so it should only queue work.
 pub(crate) trait CqHandler: Send + Sync + 'static {
-    /// May run in an interrupt, so it should only queue work.
+    /// An [armed](Cq::arm) queue has a completion.
     fn completions_ready(this: &Arc<Self>);
+
+    /// The queue has overflowed or broken, and may never yield another completion.
+    fn cq_failed(_this: &Arc<Self>) {}
 }
 
 /// A completion queue.
@@ -72,6 +75,21 @@ impl Cq {
             T::completions_ready(&*unsafe { Context::borrow(context) });
         }
 
+        /// # Safety
+        ///
+        /// `event` must be valid, and `context` from a live `Context` of a `T`.
+        unsafe extern "C" fn event<T: CqHandler>(
+            event: *mut bindings::ib_event,
+            context: *mut c_void,
+        ) {
+            // SAFETY: As the caller promises.
+            let (event, handler) = unsafe { ((*event).event, Context::borrow(context)) };
+
+            if event == bindings::IB_EVENT_CQ_ERR {
+                T::cq_failed(&*handler);
+            }
+        }
+
         let (context, vectors) = (Context::new(handler), device.capabilities().vectors);
         let attr = bindings::ib_cq_init_attr {
             cqe: entries,
@@ -80,7 +98,13 @@ impl Cq {
         };
         // SAFETY: The device is registered, and the context outlives the queue.
         let raw = created(|| unsafe {
-            bindings::ib_create_cq(device.as_raw(), Some(notify::<T>), context.as_raw(), &attr)
+            bindings::ib_create_cq(
+                device.as_raw(),
+                Some(notify::<T>),
+                Some(event::<T>),
+                context.as_raw(),
+                &attr,
+            )
         })?;
 
         // INVARIANT: It was just created so.

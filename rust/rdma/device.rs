@@ -2,7 +2,10 @@
 
 //! Devices, their arrival and removal, and protection domains.
 
-use super::buffer::Mappings;
+use super::{
+    buffer::Mappings,
+    quirks::{Provider, Quirks},
+};
 use crate::{
     bindings,
     os::{
@@ -100,18 +103,19 @@ impl Client {
     unsafe extern "C" fn add(raw: *mut bindings::ib_device) -> c_int {
         from_result(|| {
             let record = mem::arc(try_pin_init!(Record {
-                users: UseCount::new()?,
-                removed: Atomic::new(false),
-                failed: Atomic::new(false),
-                events <- Opaque::new(bindings::ib_event_handler {
-                    device: raw,
-                    handler: Some(Record::event),
-                    ..Default::default()
-                }),
-                watchers <- new_mutex!(KVec::new()),
-                mappings <- Mappings::new(raw),
-                raw,
-            }))?;
+                            users: UseCount::new()?,
+                            removed: Atomic::new(false),
+                            failed: Atomic::new(false),
+            failures: Atomic::new(0),
+                            events <- Opaque::new(bindings::ib_event_handler {
+                                device: raw,
+                                handler: Some(Record::event),
+                                ..Default::default()
+                            }),
+                            watchers <- new_mutex!(KVec::new()),
+                            mappings <- Mappings::new(raw),
+                            raw,
+                        }))?;
 
             mem::allocate(|| DEVICES.lock().push(record.clone(), GFP_KERNEL))?;
             // SAFETY: The handler is pinned in the record, which the list keeps until `remove`.
@@ -155,7 +159,9 @@ pub(super) struct Record {
     raw: *mut bindings::ib_device,
     users: Arc<UseCount>,
     removed: Atomic<bool>,
+    /// Set from a fatal event until a port is active again.
     failed: Atomic<bool>,
+    failures: Atomic<u32>,
     #[pin]
     events: Opaque<bindings::ib_event_handler>,
     #[pin]
@@ -188,7 +194,10 @@ impl Record {
 
         // SAFETY: As the caller promises.
         match unsafe { (*event).event } {
-            bindings::IB_EVENT_DEVICE_FATAL => record.failed.store(true, Release),
+            bindings::IB_EVENT_DEVICE_FATAL => {
+                record.failed.store(true, Release);
+                record.failures.fetch_add(1, Full);
+            }
             bindings::IB_EVENT_PORT_ACTIVE => record.failed.store(false, Release),
             bindings::IB_EVENT_PORT_ERR | bindings::IB_EVENT_GID_CHANGE => {}
             _ => return,
@@ -300,24 +309,20 @@ impl Device {
     }
 
     /// Whether `port` speaks iWARP.
-    pub(crate) fn is_iwarp(&self, port: u32) -> bool {
+    pub(super) fn is_iwarp(&self, port: u32) -> bool {
         // SAFETY: The device is registered, and has this port.
         self.has_port(port) && unsafe { bindings::rdma_protocol_iwarp(self.as_raw(), port) }
     }
 
-    /// Whether a retransmission runs local requests again that have not completed yet.
-    ///
-    /// rxe rewinds its send queue to the oldest unacknowledged request (`req_retry`), and then runs
-    /// every registration behind that one a second time (`rxe_requester`).
-    pub(super) fn replays_local_requests(&self) -> bool {
+    /// Its driver.
+    pub(crate) fn provider(&self) -> Provider {
         // SAFETY: The device is registered.
-        unsafe { bindings::ib_driver_id(self.as_raw()) == bindings::RDMA_DRIVER_RXE }
+        Provider::from_id(unsafe { bindings::ib_driver_id(self.as_raw()) })
     }
 
-    /// Whether it may take an inline send, and then send other bytes.
-    pub(crate) fn garbles_inline(&self) -> bool {
-        // SAFETY: The device is registered.
-        unsafe { bindings::ib_garbles_inline(self.as_raw()) }
+    /// How `port` behaves.
+    pub(crate) fn quirks(&self, port: u32) -> Quirks {
+        Quirks::of(self.provider(), self.is_iwarp(port))
     }
 
     /// The name of the transport of `port`.
@@ -343,7 +348,29 @@ impl Device {
 
         // SAFETY: The device is registered, and the call checks the port number.
         let queried = unsafe { bindings::ib_query_port(self.as_raw(), port, &mut attr) } == 0;
-        queried && attr.state == bindings::IB_PORT_ACTIVE && !self.record.failed.load(Acquire)
+        queried && attr.state == bindings::IB_PORT_ACTIVE && !self.has_failed()
+    }
+
+    /// Whether it has had a fatal event, and no port has become active since.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.record.failed.load(Acquire)
+    }
+
+    /// How many fatal events it has had. What was made before one is not expected to work again.
+    pub(crate) fn failures(&self) -> u32 {
+        self.record.failures.load(Acquire)
+    }
+
+    /// The NUMA node that it is attached to, if that is known.
+    pub(crate) fn numa_node(&self) -> Option<i32> {
+        // SAFETY: The device is registered.
+        Some(unsafe { bindings::ib_numa_node(self.as_raw()) }).filter(|&node| node >= 0)
+    }
+
+    /// Whether its DMA mappings may be of another PCI device's memory.
+    pub(super) fn maps_p2p(&self) -> bool {
+        // SAFETY: The device is registered.
+        unsafe { bindings::ib_maps_p2p(self.as_raw()) }
     }
 
     /// Whether its removal is waiting.

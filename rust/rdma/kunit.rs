@@ -15,7 +15,7 @@ mod tests {
             pages::Span,
             params,
         },
-        rdma::*,
+        rdma::{quirks::Provider, *},
     };
     use core::net::SocketAddrV4;
     use kernel::{alloc::NumaNode, page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -72,7 +72,7 @@ mod tests {
     }
 
     fn region(pd: &Arc<Pd>) -> Result<Region<Pages>> {
-        Region::new(pd, LEN, 5, false, NumaNode::NO_NODE)
+        Region::new(pd, 5, false, NumaNode::NO_NODE)
     }
 
     #[test]
@@ -85,6 +85,29 @@ mod tests {
 
         assert!(second.is_err_and(Id::may_lack_port));
         bind(20_987)?.listen(1)
+    }
+
+    #[test]
+    fn an_unknown_provider_gets_the_cautious_choices() {
+        let unknown = Provider::from_id(crate::bindings::RDMA_DRIVER_USNIC);
+        let quirks = Quirks::of(unknown, false);
+
+        assert!(!quirks.sends_inline && !quirks.raises_last_wqe && !quirks.completes_in_workers);
+    }
+
+    #[test]
+    fn an_iwarp_adapter_gets_none_of_the_workarounds_for_siw() {
+        for (provider, expected) in [(Provider::Irdma, false), (Provider::Siw, true)] {
+            let quirks = Quirks::of(provider, true);
+            let workarounds = [
+                quirks.invalidation_overtakes,
+                quirks.lends_unsignalled_pages,
+                quirks.fails_inline_invalidation,
+            ];
+
+            assert_eq!(workarounds, [expected; 3]);
+            assert!(quirks.active_sends_first && !quirks.has_rnr_retry);
+        }
     }
 
     #[test]

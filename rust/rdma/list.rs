@@ -6,11 +6,12 @@ use super::device::Pd;
 use crate::{
     bindings,
     os::{
-        fault,
+        fault, log,
         mem::{self, Bytes},
         pages::Span,
     },
 };
+use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 type MapFn = unsafe fn(*mut c_void, *mut c_void, c_int, c_int) -> c_int;
@@ -28,8 +29,7 @@ impl Mapper {
     /// # Safety
     ///
     /// `map` must act as `dma_map_sg` does and return the number of mapped entries, or leave the
-    /// list alone and return an error number, or 0 to have it mapped as usual. `unmap` must undo a
-    /// successful `map`.
+    /// list alone and return 0 or an error number. `unmap` must undo a successful `map`.
     #[cfg(any(ko2iblnd_lnet, ko2iblnd_test))]
     pub(crate) const unsafe fn new(map: MapFn, unmap: UnmapFn) -> Self {
         Self { map, unmap }
@@ -71,61 +71,100 @@ impl List {
         })
     }
 
-    /// Maps `first`, if there is one, and then `span`.
+    /// Maps `span`, between the pages `before` and `after` it if there are any.
     ///
     /// # Safety
     ///
-    /// Both must stay allocated until [`Self::unmap`], and nothing may be mapped now.
+    /// All must stay allocated until [`Self::unmap`], and nothing may be mapped now.
     pub(super) unsafe fn map(
         &mut self,
-        first: Option<&Bytes>,
         span: Span<'_>,
+        [before, after]: [Option<&Bytes>; 2],
         direction: bindings::dma_data_direction,
         mapper: Option<&'static Mapper>,
     ) -> Result {
-        let (head, device) = (self.table.sgl, self.pd.device());
-        let (mut sg, mut used) = (head, 0);
+        let (mut next, mut used, mut is_p2p) = (self.table.sgl, 0, false);
+        let mut entry = || {
+            let sg = NonNull::new(next).ok_or(EMSGSIZE)?.as_ptr();
 
-        if let Some(bytes) = first {
-            // SAFETY: A table has at least one entry, and the bytes are in the linear map.
-            unsafe { bindings::sg_set_buf(sg, bytes.as_raw().cast(), bytes.size() as u32) };
             // SAFETY: `sg` is an entry of the table.
-            sg = unsafe { bindings::sg_next(sg) };
-            used = 1;
+            next = unsafe { bindings::sg_next(sg) };
+            used += 1;
+            Ok::<_, Error>(sg)
+        };
+        let set_bytes = |sg, bytes: &Bytes| {
+            // SAFETY: `sg` is from `entry`, and the bytes are in the linear map.
+            unsafe { bindings::sg_set_buf(sg, bytes.as_raw().cast(), bytes.size() as u32) }
+        };
+
+        if let Some(bytes) = before {
+            set_bytes(entry()?, bytes);
         }
         for chunk in span.chunks() {
-            if sg.is_null() {
-                return Err(EMSGSIZE);
-            }
+            let sg = entry()?;
+
             // SAFETY: `sg` is an entry of the table, and the chunk is allocated memory.
-            sg = unsafe {
-                bindings::sg_set_page(sg, chunk.page, chunk.len, chunk.offset);
-                bindings::sg_next(sg)
-            };
-            used += 1;
+            is_p2p |= unsafe { bindings::sg_set_page(sg, chunk.page, chunk.len, chunk.offset) };
+        }
+        if let Some(bytes) = after {
+            set_bytes(entry()?, bytes);
         }
         if used == 0 {
             return Err(EINVAL);
         }
 
         fault::check(EIO)?;
-        let special = mapper.map_or(0, |mapper| {
-            // SAFETY: The list has `used` entries, which the caller keeps allocated.
-            unsafe { (mapper.map)(device.dma_device(), head.cast(), used, direction as c_int) }
-        });
-        let mapped = match special {
-            // SAFETY: Likewise, and the device is registered.
-            0 => unsafe { bindings::ib_dma_map_sg(device.as_raw(), head, used, direction) },
-            _ => special,
-        };
-        if mapped <= 0 {
-            return to_result(mapped).and(Err(EIO));
-        }
+        // SAFETY: That many entries were just set, and the caller keeps their memory allocated.
+        let mapped = unsafe { self.map_entries(used, direction, mapper, is_p2p) }?;
 
         // INVARIANT: That is what was just done. An IOMMU may have merged entries.
         (self.used, self.mapped, self.direction) = (used, mapped, direction);
-        self.mapper = mapper.filter(|_| special > 0);
+        self.mapper = mapper;
         Ok(())
+    }
+
+    /// Returns the number of DMA segments. A device's memory is never mapped as if it were the
+    /// host's: the transfer would succeed, and move other bytes.
+    ///
+    /// # Safety
+    ///
+    /// The first `used` entries must be set to allocated memory, and not mapped.
+    unsafe fn map_entries(
+        &mut self,
+        used: c_int,
+        direction: bindings::dma_data_direction,
+        mapper: Option<&Mapper>,
+        is_p2p: bool,
+    ) -> Result<c_int> {
+        let (head, device) = (self.table.sgl, self.pd.device());
+        let mapped = match mapper {
+            // SAFETY: As the caller promises.
+            Some(mapper) => unsafe {
+                (mapper.map)(device.dma_device(), head.cast(), used, direction as c_int)
+            },
+            None if is_p2p && !device.maps_p2p() => 0,
+            // SAFETY: Likewise, and the device is registered.
+            None => unsafe { bindings::ib_dma_map_sg(device.as_raw(), head, used, direction) },
+        };
+
+        if mapped > 0 {
+            return Ok(mapped);
+        }
+        if mapper.is_some() {
+            let why = match mapped {
+                _ if device.dma_device().is_null() => "it does no DMA",
+                0 => "the GPU's driver is absent or does not own the pages",
+                _ => "the GPU's driver reported an error",
+            };
+
+            log::problem!("cannot map GPU memory for {device}: {why}");
+            return to_result(mapped).and(Err(ENODEV));
+        }
+        if is_p2p {
+            log::problem!("cannot map peer-to-peer memory for {device}: it has no PCI path there");
+            return Err(Error::from_errno(-bindings::EREMOTEIO));
+        }
+        Err(EIO)
     }
 
     /// The first DMA segment, and how many there are.

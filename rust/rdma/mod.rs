@@ -24,6 +24,7 @@ mod kunit;
 mod list;
 mod mr;
 mod qp;
+mod quirks;
 mod recv;
 mod region;
 mod requests;
@@ -41,6 +42,7 @@ pub(crate) use device::{Capabilities, Client, Device, Pd, Watch, Watcher};
 #[cfg(ko2iblnd_lnet)]
 pub(crate) use list::Mapper;
 pub(crate) use qp::{QpEvent, QpHandler, QpSpec, QueuePair, Receives};
+pub(crate) use quirks::Quirks;
 pub(crate) use recv::{Srq, SrqHandler};
 pub(crate) use region::{Memory, Region, Source};
 pub(crate) use requests::{Remote, WrBuilder};

@@ -51,8 +51,10 @@ pub(crate) struct QpSpec<'a, R> {
     pub(crate) sends: u32,
     /// The gather entries of a request.
     pub(crate) sges: u32,
-    /// The bytes of an inline send.
+    /// The bytes of an inline send. The device may grant fewer.
     pub(crate) inline: u32,
+    /// Whether every request completes, and not only those that are signalled.
+    pub(crate) signal_all: bool,
     /// Its receive queue.
     pub(crate) receives: Receives<R>,
 }
@@ -178,12 +180,13 @@ impl<S: 'static, R: AsMut<RecvBuffer> + Unpin + 'static> QueuePair<S, R> {
             _pd: spec.pd.clone(),
         };
 
+        // A provider may succeed and grant less. More would not fit the completion queue.
         let caps = QpCaps {
-            depth: spec.sends,
-            sges: spec.sges,
-            inline: spec.inline,
-            is_iwarp: device.is_iwarp(port),
-            replays: device.replays_local_requests(),
+            depth: spec.sends.min(attr.cap.max_send_wr),
+            sges: spec.sges.min(attr.cap.max_send_sge),
+            inline: spec.inline.min(attr.cap.max_inline_data),
+            signal_all: spec.signal_all,
+            quirks: device.quirks(port),
         };
         // SAFETY: The queue pair is in that domain. Only `destroy` parts the two, and it posts
         // nothing afterwards.

@@ -144,10 +144,14 @@ impl<R: AsMut<RecvBuffer>> Posted<R> {
     }
 }
 
-/// Is told that a shared receive queue has fallen below its [limit](Srq::arm).
+/// Is told of a shared receive queue's events. It may be in an interrupt, so it should only queue
+/// work.
 pub(crate) trait SrqHandler: Send + Sync + 'static {
-    /// May run in an interrupt, so it should only queue work.
+    /// The queue has fallen below its [limit](Srq::arm).
     fn running_low(this: &Arc<Self>);
+
+    /// The queue has broken, and gives its queue pairs no more buffers.
+    fn srq_failed(_this: &Arc<Self>) {}
 }
 
 /// # Invariants
@@ -196,8 +200,10 @@ impl<R: AsMut<RecvBuffer> + Unpin + 'static> Srq<R> {
             // SAFETY: As the caller promises.
             let (event, handler) = unsafe { ((*event).event, Context::borrow(context)) };
 
-            if event == bindings::IB_EVENT_SRQ_LIMIT_REACHED {
-                T::running_low(&*handler);
+            match event {
+                bindings::IB_EVENT_SRQ_LIMIT_REACHED => T::running_low(&*handler),
+                bindings::IB_EVENT_SRQ_ERR => T::srq_failed(&*handler),
+                _ => {}
             }
         }
 

@@ -32,7 +32,8 @@ pub(crate) trait Memory: 'static {
 pub(crate) struct RemoteDesc {
     /// The remote key.
     pub(crate) key: u32,
-    /// The addresses and lengths to fill, in order. The second is empty unless the sink bounces.
+    /// The addresses and lengths to fill, in order. The second is empty unless the sink's two ends
+    /// share a bounce page.
     pub(crate) ranges: [(u64, u32); 2],
 }
 
@@ -49,8 +50,30 @@ impl Source<'_> {
 enum Role {
     Idle,
     Source(Cursor),
-    /// With the bytes, if any, that go straight to the memory while its two ends bounce.
-    Sink(RemoteDesc, Option<Range<usize>>),
+    Sink(RemoteDesc, Ends),
+}
+
+/// Where a sink's partial first and last pages are written. In a bounce page, each keeps its offset.
+#[derive(Clone, Copy, PartialEq)]
+enum Ends {
+    /// In place.
+    Direct,
+    /// In one bounce page, for a sink that spans one page more than an MR.
+    Shared,
+    /// In a bounce page each. swiotlb moves a partial page to any 2 KiB boundary, which leaves a gap
+    /// that no MR can have, but keeps a whole page aligned.
+    Separate,
+}
+
+/// The bytes of `span` that fill whole pages.
+fn whole_pages(span: Span<'_>) -> Range<usize> {
+    let start = span
+        .chunks()
+        .next()
+        .map_or(0, |chunk| chunk.offset as usize);
+    let head = (start.next_multiple_of(PAGE_SIZE) - start).min(span.len());
+
+    head..span.len() - (span.len() - head) % PAGE_SIZE
 }
 
 /// Reusable means to lend one [`Memory`] at a time to a device.
@@ -82,8 +105,9 @@ pub(crate) struct Region<M> {
     // The order of the fields is the order of teardown.
     mr: Option<Mr>,
     list: List,
-    /// Holds both ends of a sink that spans one page more than an MR.
-    bounce: Option<Bytes>,
+    /// For the [`Ends`] of a sink. They are allocated when they are first needed.
+    bounce: [Option<Bytes>; 2],
+    node: NumaNode,
     memory: Option<M>,
     role: Role,
     mr_pages: u32,
@@ -91,23 +115,17 @@ pub(crate) struct Region<M> {
 }
 
 impl<M: Memory> Region<M> {
-    /// Means for up to `max_len` bytes at any alignment, in up to `max_chunks` pieces. With
-    /// `gaps`, a sink's pieces needn't meet at page boundaries if the device can do that.
-    pub(crate) fn new(
-        pd: &Arc<Pd>,
-        max_len: usize,
-        max_chunks: u32,
-        gaps: bool,
-        node: NumaNode,
-    ) -> Result<Self> {
+    /// Means for memory in up to `max_chunks` pieces. With `gaps`, a sink's pieces needn't meet at
+    /// page boundaries if the device can do that.
+    pub(crate) fn new(pd: &Arc<Pd>, max_chunks: u32, gaps: bool, node: NumaNode) -> Result<Self> {
         let can = pd.device().capabilities();
         let (mr_pages, gaps) = (max_chunks.min(can.mr_pages), gaps && can.mr_gaps);
-        let too_small = mr_pages as usize <= max_len.div_ceil(PAGE_SIZE);
 
         Ok(Self {
             mr: Some(Mr::new(pd, mr_pages, gaps)?),
             list: List::new(pd, max_chunks)?,
-            bounce: too_small.then(|| Bytes::new(PAGE_SIZE, node)).transpose()?,
+            bounce: [None, None],
+            node,
             memory: None,
             role: Role::Idle,
             mr_pages,
@@ -140,7 +158,7 @@ impl<M: Memory> Region<M> {
             let (list, way) = (&mut this.list, bindings::DMA_TO_DEVICE);
 
             // SAFETY: The region was idle, and keeps the memory until it has unmapped it.
-            unsafe { list.map(None, memory.span(), way, memory.mapper()) }?;
+            unsafe { list.map(memory.span(), [None, None], way, memory.mapper()) }?;
             // SAFETY: `release` drops the role before it unmaps the list.
             Ok(Role::Source(unsafe { list.cursor() }))
         })
@@ -153,45 +171,86 @@ impl<M: Memory> Region<M> {
 
     fn prepare_sink(&mut self) -> Result<Role> {
         let memory = self.memory.as_ref().ok_or(EINVAL)?;
-        let (span, way) = (memory.span(), bindings::DMA_FROM_DEVICE);
-        let len = u32::try_from(span.len())?;
-        let start = span.chunks().next().ok_or(EINVAL)?.offset as usize % PAGE_SIZE;
-        let mr = match &mut self.mr {
-            Some(mr) => mr,
-            none => none.insert(Mr::new(&self.list.pd, self.mr_pages, self.gaps)?),
-        };
+        let (len, whole) = (memory.span().len(), whole_pages(memory.span()));
+        let partial = usize::from(whole.start > 0) + usize::from(whole.end < len);
+        let may_bounce = partial > 0 && memory.mapper().is_none();
+        let most = self.mr_pages as usize;
 
-        let direct = if (start + span.len()).div_ceil(PAGE_SIZE) <= self.mr_pages as usize {
-            // SAFETY: The region was idle, and keeps the memory until it has unmapped it.
-            unsafe { self.list.map(None, span, way, memory.mapper()) }?;
-            None
-        } else {
-            // The two partial pages at the ends share the bounce page, at their own offsets.
-            let fits =
-                span.len() <= self.mr_pages as usize * PAGE_SIZE && memory.mapper().is_none();
-            let bounce = self.bounce.as_mut().filter(|_| fits).ok_or(EMSGSIZE)?;
-            let direct = PAGE_SIZE - start..span.len() - (start + span.len()) % PAGE_SIZE;
-            let middle = span.slice(direct.start, direct.len()).ok_or(EMSGSIZE)?;
+        if whole.len() / PAGE_SIZE + partial > most {
+            return match may_bounce && len <= most * PAGE_SIZE {
+                true => self.load(Ends::Shared),
+                false => Err(EMSGSIZE),
+            };
+        }
+        match self.load(Ends::Direct) {
+            Err(error) if may_bounce && error.to_errno() == -bindings::EPROTONOSUPPORT => {
+                self.list.unmap();
+                self.load(Ends::Separate)
+            }
+            loaded => loaded,
+        }
+    }
+
+    /// Maps the memory with its `ends` so, and points the MR at it. Nothing is mapped before.
+    fn load(&mut self, ends: Ends) -> Result<Role> {
+        let memory = self.memory.as_ref().ok_or(EINVAL)?;
+        let len = memory.span().len();
+        let direct = match ends {
+            Ends::Direct => 0..len,
+            _ => whole_pages(memory.span()),
+        };
+        let wanted = [direct.start > 0, direct.end < len && ends == Ends::Separate];
+        let mut pages = [None, None];
+
+        for ((page, slot), _) in pages
+            .iter_mut()
+            .zip(&mut self.bounce)
+            .zip(wanted)
+            .filter(|it| it.1)
+        {
+            let bytes = match slot {
+                Some(bytes) => bytes,
+                None => slot.insert(Bytes::new(PAGE_SIZE, self.node)?),
+            };
 
             // A peer that writes less than it says must not pass on an earlier transfer's bytes.
-            bounce.fill(0);
-            // SAFETY: As above, and the region keeps the bounce page too.
-            unsafe { self.list.map(Some(bounce), middle, way, None) }?;
-            Some(direct)
-        };
+            bytes.fill(0);
+            *page = Some(&*bytes);
+        }
 
+        let middle = memory
+            .span()
+            .slice(direct.start, direct.len())
+            .ok_or(EINVAL)?;
+        let (mr, way) = (self.mr.as_mut().ok_or(EINVAL)?, bindings::DMA_FROM_DEVICE);
+        // SAFETY: Nothing is mapped. The region keeps the memory and the bounce pages until it has
+        // unmapped them.
+        unsafe { self.list.map(middle, pages, way, memory.mapper()) }?;
         let (sg, segments) = self.list.segments();
         // SAFETY: The list has just been mapped, for the device of the same domain.
-        let addr = unsafe { mr.load(sg, segments) }?;
-        let ranges = match &direct {
-            None => [(addr, len), (0, 0)],
-            Some(direct) => {
-                let most = direct.end as u32;
-                [(addr + start as u64, most), (addr, len - most)]
-            }
+        let base = unsafe { mr.load(sg, segments) }?;
+
+        let first = base + ((PAGE_SIZE - direct.start) % PAGE_SIZE) as u64;
+        let (len, most) = (u32::try_from(len)?, direct.end as u32);
+        let ranges = match ends {
+            Ends::Shared => [(first, most), (base, len - most)],
+            _ => [(first, len), (0, 0)],
         };
         let key = mr.key();
-        Ok(Role::Sink(RemoteDesc { key, ranges }, direct))
+        Ok(Role::Sink(RemoteDesc { key, ranges }, ends))
+    }
+
+    /// Whether it can be no sink until it has a [new MR](Self::replace_mr).
+    pub(crate) fn lacks_mr(&self) -> bool {
+        self.mr.is_none()
+    }
+
+    /// Makes an MR, if it lacks one. On an adapter that waits for the firmware.
+    pub(crate) fn replace_mr(&mut self) -> Result {
+        if self.lacks_mr() {
+            self.mr = Some(Mr::new(&self.list.pd, self.mr_pages, self.gaps)?);
+        }
+        Ok(())
     }
 
     /// The memory that it holds.
@@ -205,6 +264,11 @@ impl<M: Memory> Region<M> {
             Role::Sink(remote_desc, _) => Some(remote_desc),
             _ => None,
         }
+    }
+
+    /// Whether it is a sink whose ends are copied.
+    pub(crate) fn bounces(&self) -> bool {
+        matches!(self.role, Role::Sink(_, Ends::Shared | Ends::Separate))
     }
 
     /// The bytes that are yet to be written, if it is a source.
@@ -246,7 +310,8 @@ impl<M: Memory> Region<M> {
 
     /// Gives the memory back. The first `filled` bytes of a sink hold what the peer wrote.
     ///
-    /// If it [is open](Self::is_open), this destroys the MR to kill the key, and so may sleep.
+    /// If it [is open](Self::is_open), this destroys the MR to kill the key, which on an adapter
+    /// waits for the firmware. The region then [lacks one](Self::lacks_mr).
     pub(crate) fn release(&mut self, filled: usize) -> Option<M> {
         if self.is_open() {
             self.mr = None;
@@ -255,16 +320,23 @@ impl<M: Memory> Region<M> {
         self.list.unmap();
 
         let memory = self.memory.take()?;
-        if let (Role::Sink(_, Some(direct)), Some(bounce)) = (role, &self.bounce) {
-            let span = memory.span();
-            let head = bounce.get(PAGE_SIZE - direct.start..).unwrap_or_default();
+        let tail = match role {
+            Role::Sink(_, Ends::Shared) => &self.bounce[0],
+            Role::Sink(_, Ends::Separate) => &self.bounce[1],
+            _ => return Some(memory),
+        };
+        let (span, direct) = (memory.span(), whole_pages(memory.span()));
+        let head = self.bounce[0]
+            .as_ref()
+            .and_then(|page| page.get(PAGE_SIZE - direct.start..));
 
-            for (at, bytes) in [(0, head), (direct.end, &bounce[..])] {
-                let len = filled.min(span.len()).saturating_sub(at).min(bytes.len());
-                if let (Some(to), Some(bytes)) = (span.slice(at, len), bytes.get(..len)) {
-                    // The lengths are equal, and copying to kernel pages can't fault.
-                    let _ = to.write(bytes);
-                }
+        for (at, bytes) in [(0, head), (direct.end, tail.as_deref())] {
+            let bytes = bytes.unwrap_or_default();
+            let len = filled.min(span.len()).saturating_sub(at).min(bytes.len());
+
+            if let (Some(to), Some(bytes)) = (span.slice(at, len), bytes.get(..len)) {
+                // The lengths are equal, and copying to kernel pages can't fault.
+                let _ = to.write(bytes);
             }
         }
         Some(memory)

@@ -7,6 +7,7 @@ use super::{
     cq::Tag,
     device::Pd,
     mr::KeyState,
+    quirks::Quirks,
     region::{Memory, Region, Source},
 };
 use crate::{
@@ -80,9 +81,8 @@ pub(super) struct QpCaps {
     pub(super) depth: u32,
     pub(super) sges: u32,
     pub(super) inline: u32,
-    pub(super) is_iwarp: bool,
-    /// Whether a retransmission runs the local requests behind it again.
-    pub(super) replays: bool,
+    pub(super) signal_all: bool,
+    pub(super) quirks: Quirks,
 }
 
 /// The requests of a send queue, which are numbered from 0.
@@ -194,9 +194,9 @@ impl Chain {
         let common = wr.common();
         common.__bindgen_anon_1.wr_id = self.tag.id(self.built as u32);
         common.num_sge = count as c_int;
-        // siw lends the pages of a large unsignalled request to TCP, which may still hold them when
-        // a later request completes. It copies those of a signalled one.
-        if self.caps.is_iwarp && bytes() >= PAGE_SIZE {
+        if self.caps.signal_all
+            || (self.caps.quirks.lends_unsignalled_pages && bytes() >= PAGE_SIZE)
+        {
             common.send_flags |= bindings::IB_SEND_SIGNALED as c_int;
         }
 
@@ -216,7 +216,7 @@ impl Chain {
 
     /// Whether a registration that is added now could be run twice.
     fn may_replay(&self) -> bool {
-        self.caps.replays && self.unfenced > self.retired
+        self.caps.quirks.replays_local_requests && self.unfenced > self.retired
     }
 
     /// Has the last added request complete even if it succeeds.
@@ -334,8 +334,8 @@ impl<'a> WrBuilder<'_, 'a> {
         invalidate: Option<u32>,
     ) -> Result {
         let caps = self.chain.caps;
-        // siw takes an inline send that invalidates, and then fails it.
-        let inline = len <= caps.inline as usize && !(caps.is_iwarp && invalidate.is_some());
+        let inline = len <= caps.inline as usize
+            && !(caps.quirks.fails_inline_invalidation && invalidate.is_some());
         let mut send = common(bindings::IB_WR_SEND);
 
         if let Some(key) = invalidate {

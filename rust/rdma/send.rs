@@ -153,6 +153,11 @@ impl<S> SendQueue<'_, S> {
         self.0.chain.caps.depth.saturating_sub(1)
     }
 
+    /// The most bytes that it sends inline.
+    pub(crate) fn inline(&self) -> u32 {
+        self.0.chain.caps.inline
+    }
+
     /// How many more requests fit.
     pub(crate) fn room(&self) -> u32 {
         self.0.chain.room()
@@ -164,7 +169,7 @@ impl<S> SendQueue<'_, S> {
 
         Costs {
             sges: caps.sges,
-            registration: 1 + u32::from(caps.replays),
+            registration: 1 + u32::from(caps.quirks.replays_local_requests),
         }
     }
 

@@ -8,6 +8,9 @@
 # lab-variant: rust-c --env PAIRING=rust-c
 # lab-variant: c-rust --env PAIRING=c-rust
 # lab-variant: rust-rust --env PAIRING=rust-rust
+# lab-slow-variant: mlx5-rust-c --env PAIRING=rust-c --adapter mlx5
+# lab-slow-variant: mlx5-c-rust --env PAIRING=c-rust --adapter mlx5
+# lab-slow-variant: mlx5-rust-rust --env PAIRING=rust-rust --adapter mlx5
 
 # shellcheck source=selftests/interop/lib.sh
 source "$(dirname "$0")/lib.sh"

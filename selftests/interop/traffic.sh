@@ -4,6 +4,8 @@
 # lnet_selftest between the drivers, with every byte checked.
 #
 # lab-options: --timeout 1800
+# lab-variant: rxe
+# lab-slow-variant: mlx5 --adapter mlx5
 
 # shellcheck source=selftests/interop/lib.sh
 source "$(dirname "$0")/lib.sh"

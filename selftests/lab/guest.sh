@@ -91,6 +91,12 @@ rdma_ping()
 	barrier
 }
 
+round_trip_is_200_ms()
+{
+	assert_match "$(ping -q -c 3 -i 0.3 -W 30 "192.0.2.$((3 - NODE))")" ' 0% .* = ([0-9]+)\.'
+	assert_ge "${BASH_REMATCH[1]}" 195 "the shortest round trip in ms"
+}
+
 check_topology()
 {
 	local peer

@@ -175,7 +175,9 @@ drop_rdma()
 {
 	if [[ $PROVIDER == rxe ]]; then
 		drop_packets match ip dport 4791 0xffff
-	else
+	elif [[ $PROVIDER == siw ]]; then
 		drop_packets match ip protocol 6 0xff
+	else
+		skip "an adapter's packets pass no filter of the kernel's"
 	fi
 }

@@ -23,3 +23,10 @@ traced()
 {
 	sed -n "s/.* o2ib_$1: //p" $TRACING/trace
 }
+
+# traced_cpus EVENT
+# Prints the CPUs that it happened on.
+traced_cpus()
+{
+	grep -Po "\[0*\K\d+(?=\].* o2ib_$1:)" $TRACING/trace | sort -nu | xargs
+}

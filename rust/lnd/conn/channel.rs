@@ -39,6 +39,8 @@ pub(in crate::lnd) struct Gauges {
     pub(in crate::lnd) awaiting: u16,
     pub(in crate::lnd) send_slots: u32,
     pub(in crate::lnd) send_slots_free: u32,
+    pub(in crate::lnd) send_sges: u32,
+    pub(in crate::lnd) inline: u32,
     pub(in crate::lnd) mtu: u32,
     pub(in crate::lnd) cpu: Option<u32>,
     pub(in crate::lnd) extended: bool,
@@ -56,6 +58,9 @@ pub(super) struct Channel<O: ConnOwner> {
     pub(super) early: Fifo<Rx<Conn<O>>>,
     /// Bundles that wait for buffers to be taken apart into.
     pub(super) held_back: Fifo<Rx<Conn<O>>>,
+    /// Messages that are over but for their keys, which only destroying the MR can kill. That waits
+    /// for an adapter's firmware, so it is left to the connection's work item.
+    pub(super) unrevoked: Fifo<Tx<Message<O>>>,
     pub(super) stalled_since: Option<Time>,
     pub(super) counters: Counters,
 }
@@ -91,6 +96,7 @@ impl<O: ConnOwner> Channel<O> {
             mtu,
             early: Fifo::default(),
             held_back: Fifo::default(),
+            unrevoked: Fifo::default(),
             stalled_since: None,
             counters: Counters::default(),
         });
@@ -103,14 +109,21 @@ impl<O: ConnOwner> Channel<O> {
         self.qp.recycle(rx);
     }
 
-    /// Counts and returns the messages that have their final status.
+    /// Counts the messages that have their final status, and returns those whose keys are dead.
     #[inline]
     pub(super) fn take_done(&mut self) -> Fifo<Tx<Message<O>>> {
-        let done = self.engine.take_done();
+        let mut done = self.engine.take_done();
+        let mut any_open = false;
 
         if !done.is_empty() {
             for tx in done.items() {
                 tx.count_in(&mut self.counters);
+                any_open |= tx.is_open();
+            }
+        }
+        if any_open {
+            for tx in done.take_if(Tx::is_open) {
+                self.unrevoked.push(tx);
             }
         }
         done
@@ -141,6 +154,7 @@ impl<O: ConnOwner> Channel<O> {
         let sends = self.qp.pair.sends();
         let (send_slots, send_slots_free, queue_bytes) =
             (sends.capacity(), sends.room(), sends.footprint());
+        let (send_sges, inline) = (sends.costs().sges, sends.inline());
         let memory = size_of::<Conn<O>>()
             + size_of::<Self>()
             + queue_bytes
@@ -158,9 +172,11 @@ impl<O: ConnOwner> Channel<O> {
             awaiting: engine.awaiting(),
             send_slots,
             send_slots_free,
+            send_sges,
+            inline,
             mtu: self.mtu,
-            cpu: self.qp.reservation.cq().cpu,
-            extended: engine.peer_says(Flags::REMOTE_INVALIDATE),
+            cpu: self.qp.reservation.cq().cpu(),
+            extended: engine.peer_says(Flags::REMOTE_INVALIDATE) || engine.peer_says(Flags::RENEWS),
             stalled_ms: self
                 .stalled_since
                 .map_or(0, |since| now.millis_since(since)),

@@ -175,10 +175,9 @@ impl PostContext<'_> {
         match (op, writes) {
             (TxOp::GetReq | TxOp::PutAck(_), _) => {
                 let mr = mr?;
-                let bounces = mr.remote_desc().is_some_and(|desc| desc.ranges[1].1 > 0);
 
                 self.counters.registrations += 1;
-                self.counters.bounces += u64::from(bounces);
+                self.counters.bounces += u64::from(mr.bounces());
                 requests.register(mr)
             }
             (TxOp::End(..), Some(writes)) if writes.scatter.left() > 0 => {

@@ -5,7 +5,7 @@
 use super::{Conn, ConnOwner, ConnRef, Message, PendingSend, RxBox};
 use crate::{
     lnd::ni::Ni,
-    os::task,
+    os::{log, task},
     proto::{
         credits::Release, errno, health::Failure, transfer::TransferMode, wire::PAYLOAD_OFFSET,
     },
@@ -60,6 +60,12 @@ impl<O: ConnOwner> Incoming<O> {
         let outcome = message.as_ref().map(|message| {
             let payload = rx.buffer.bytes().get(PAYLOAD_OFFSET..PAYLOAD_OFFSET + len);
             let span = message.span();
+
+            // The pages of a GPU's buffer only stand for it, and a copy to them would go unnoticed.
+            if message.mapper().is_some() && span.len() > 0 {
+                log::problem!("{} sent data for GPU memory without RDMA", conn.peer.nid());
+                return Err(Failure::local(errno::EPROTO));
+            }
             let wanted = payload
                 .and_then(|payload| payload.get(..span.len()))
                 .ok_or(errno::EPROTO);

@@ -26,7 +26,7 @@ mod timers;
 use self::{channel::Channel, pending::Deferred};
 use super::{
     cpt::{Cpt, CptUser, HcaResources},
-    fifo::{Boxed, Fifo},
+    fifo::{Boxed, Fifo, Queue},
     hca::Hca,
     ni::{Context, Ni},
     rx::Rx,
@@ -139,6 +139,14 @@ struct State<O: ConnOwner> {
 }
 
 impl<O: ConnOwner> Unpin for State<O> {}
+
+impl<O: ConnOwner> State<O> {
+    fn root_cause(&self, seen: Cause) -> Cause {
+        self.channel
+            .as_ref()
+            .map_or(seen, |it| it.qp.root_cause(seen))
+    }
+}
 
 /// What only the work item uses.
 struct Control {
@@ -348,6 +356,8 @@ impl<O: ConnOwner> Conn<O> {
 
     /// The part of [`Self::close`] that can't wait until the lock is dropped.
     fn start_close(&self, state: &mut State<O>, cause: Cause) {
+        let cause = state.root_cause(cause);
+
         state.cause.get_or_insert(cause);
         self.closing.store(true, Relaxed);
         self.enter(state, Phase::Closing);
@@ -368,14 +378,15 @@ impl<O: ConnOwner> Conn<O> {
         let state = &mut *guard;
         let mut result = change(state);
         let mut done = Fifo::default();
-        let mut flushed = false;
+        let mut has_work = false;
 
         if let Some(channel) = &mut state.channel {
             if result.is_ok() && state.phase == Phase::Established {
                 result = channel.post();
             }
             done = channel.take_done();
-            flushed = state.phase == Phase::Closing && channel.qp.is_flushed();
+            has_work = !channel.unrevoked.is_empty()
+                || (state.phase == Phase::Closing && channel.qp.is_flushed());
         }
         if let Err(cause) = result {
             self.start_close(state, cause);
@@ -384,7 +395,7 @@ impl<O: ConnOwner> Conn<O> {
 
         match result {
             Err(cause) => self.close(cause),
-            Ok(()) if flushed => self.wake(),
+            Ok(()) if has_work => self.wake(),
             Ok(()) => {}
         }
         for tx in done {
@@ -457,6 +468,18 @@ impl<O: ConnOwner> Conn<O> {
         }
     }
 
+    /// Finishes the messages whose MRs must be destroyed first. Only for the work item.
+    #[inline(never)]
+    fn revoke_keys(&self) {
+        let mut state = self.state.lock();
+        let unrevoked = state.channel.as_mut().map(|it| it.unrevoked.take_all());
+
+        drop(state);
+        for tx in unrevoked.unwrap_or_default() {
+            self.finish(tx);
+        }
+    }
+
     #[inline(never)]
     pub(super) fn summary(&self) -> Summary {
         let state = &mut *self.state.lock();
@@ -503,6 +526,7 @@ impl<O: ConnOwner> WorkItem for Conn<O> {
         control.id = control.id.take().or(state.adopted.take());
         drop(state);
 
+        this.revoke_keys();
         let next = this
             .advance(control)
             .and_then(|()| this.check_timers(control))

@@ -3,20 +3,20 @@
 //! The send queue's side of a channel: posting what the engine chooses, and telling it what has
 //! completed.
 //!
-//! All that may be posted goes with one doorbell, and only its last work request is signalled.
+//! All that may be posted goes with one doorbell. Only its last work request is signalled, and the
+//! last of each large transfer.
 
 use super::{
     channel::Channel,
     compose::{self, PostContext},
-    ConnOwner, TxBox,
+    ConnOwner, RxBox, TxBox,
 };
 use crate::{
     lnd::{fifo::Queue, tx::Tx},
     os::{params, time::Time, trace},
     proto::{
-        engine::{PostParams, SendRoom, TxOp, INCONSISTENT},
+        engine::{self, PostParams, SendRoom, TxOp, INCONSISTENT},
         health::{Cause, Stage},
-        wire::Flags,
     },
     rdma::{Memory, SendStatus},
 };
@@ -90,7 +90,7 @@ impl<O: ConnOwner> Channel<O> {
         let context = PostContext {
             conn: self.conn,
             id: sends.next_number(),
-            invalidates: self.engine.peer_says(Flags::REMOTE_INVALIDATE),
+            invalidates: self.engine.invalidates(),
             counters: &mut self.counters,
         };
         // A NOOP was never queued, so its deadline runs from now.
@@ -99,12 +99,16 @@ impl<O: ConnOwner> Channel<O> {
             _ => tx.state.since,
         };
         let since = tx.bundled.items().map(since).fold(since(&tx), Time::min);
+        let is_signalled = engine::Tx::<RxBox<O>>::is_signalled(&tx);
 
         tx.post_id = context.id;
         if let Err(tx) = sends.add(tx, since, |tx, wrs| compose::build(tx, wrs, context)) {
             // The engine saw room for it.
             self.engine.failed(tx, INCONSISTENT, Stage::Queued);
             return Err(INCONSISTENT);
+        }
+        if is_signalled {
+            sends.signal();
         }
         Ok(true)
     }

@@ -5,12 +5,13 @@
 use super::{Conn, ConnOwner, RxBox, TxBox};
 use crate::{
     lnd::{
-        cq::CqReservation,
+        cq::{CqReservation, Demand},
         fifo::{Fifo, Queue},
         hca::Hca,
         rx::Rx,
     },
-    proto::{handshake::ConnConfig, health::Cause},
+    os::params,
+    proto::{credits, handshake::ConnConfig, health::Cause},
     rdma::{Id, QpSpec, QueuePair, Receives, WcError},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -35,25 +36,30 @@ impl<O: ConnOwner> ConnQp<O> {
         hca: &Hca,
         config: &ConnConfig,
     ) -> Result<Self> {
-        let sends = hca.send_depth(conn.context().settings().credits.max_sends(config.depth));
-        let own_receives = hca.own_receives(config);
-        let reservation = conn.cpt.reserve(sends + own_receives)?;
-        let queues = reservation.queues()?;
+        let max_sends = conn.context().settings().credits.max_sends(config.depth);
+        let (own_receives, alloc) = (hca.own_receives(config), conn.cpt.alloc_context()?);
+        let reposts = Fifo::filled(own_receives as usize, || Rx::new(&alloc))?;
 
-        let reposts = Fifo::filled(own_receives as usize, || Rx::new(&queues.alloc))?;
-        let pair = hca.with_inline(|inline| {
+        let (pair, reservation) = hca.with_shape(|shape| {
+            let sends = hca.send_depth(max_sends, shape);
+            let reservation = conn.cpt.reserve(Demand {
+                entries: sends + own_receives,
+                buffers: credits::receive_buffers(config.version, config.depth),
+            })?;
+            let queues = reservation.queues()?;
             let spec = QpSpec {
                 pd: &hca.pd,
                 cq: &queues.cq,
                 sends,
-                sges: hca.send_sges(),
-                inline,
+                sges: shape.sges,
+                inline: shape.inline,
+                signal_all: params::signal_all() != 0,
                 receives: queues
                     .srq
-                    .clone()
                     .map_or(Receives::Own(own_receives), Receives::Shared),
             };
-            QueuePair::new(id, spec, conn.clone())
+
+            Ok((QueuePair::new(id, spec, conn.clone())?, reservation))
         })?;
 
         Ok(Self {
@@ -91,12 +97,21 @@ impl<O: ConnOwner> ConnQp<O> {
 
     /// What a failed completion says about the connection.
     pub(super) fn blame(&self, error: WcError) -> Cause {
-        if !error.is_flush() {
+        self.root_cause(if !error.is_flush() {
             Cause::Completion(error.text())
         } else if self.flush_means_peer_closed {
             Cause::PeerClosed
         } else {
             Cause::QueueError
+        })
+    }
+
+    /// A failed adapter shows in other errors before it is acted on, and those would blame the peer.
+    #[cold]
+    pub(super) fn root_cause(&self, seen: Cause) -> Cause {
+        match self.reservation.cq().fault() {
+            Some(fault) if seen.is_error() => Cause::Adapter(fault),
+            _ => seen,
         }
     }
 }

@@ -83,6 +83,10 @@ impl<O: ConnOwner> QpOwner for Conn<O> {
             Err(_) => self.receive_one(rx, status),
         }
     }
+
+    fn abort(self: &Arc<Self>, cause: Cause) {
+        self.close(cause);
+    }
 }
 
 impl<O: ConnOwner> Conn<O> {

@@ -30,6 +30,8 @@ use kernel::{
 /// dry must only slow a peer down.
 const RNR_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
+/// Waiting for a bundle costs a round trip, which is worth it only on a connection this busy.
+const CORK_FROM: u16 = 4;
 /// How many of the highest privileged ports iWARP connections are spread over.
 const IWARP_PORTS: u64 = 360;
 
@@ -210,7 +212,7 @@ impl<O: ConnOwner> Conn<O> {
 
         // In this order, so that the poller finds an engine to plug, and no completion is missed.
         self.state.lock().channel = Some(channel);
-        cq.add_qp(key, self).map_err(during("joining a poller"))?;
+        cq.add_qp(key, self)?;
         if let Some(channel) = &mut self.state.lock().channel {
             channel.qp.post_receives()?;
         }
@@ -266,6 +268,9 @@ impl<O: ConnOwner> Conn<O> {
             high_water: credits.high_water(config.depth),
             max_sends: credits.max_sends(config.depth),
             active_sends_first: hca.quirks.active_sends_first,
+            remote_invalidation: params::use_remote_invalidate() != 0,
+            local_invalidation: hca.quirks.has_local_invalidate,
+            cork_from: CORK_FROM,
             invalidation_overtakes: hca.quirks.invalidation_overtakes,
         };
         let mut guard = self.state.lock();

@@ -12,7 +12,11 @@
 
 use super::{channel::Channel, Conn, ConnOwner, Control};
 use crate::{
-    lnd::{cq::PollMark, fifo::Queue, ni::Ni},
+    lnd::{
+        cq::PollMark,
+        fifo::{Fifo, Queue},
+        ni::Ni,
+    },
     os::{fault, log, time::Time},
     proto::{
         cm::State as Phase, codec::Order, engine::INCONSISTENT, handshake::LocalReject,
@@ -49,12 +53,13 @@ impl<O: ConnOwner> Conn<O> {
         if control.announced && !self.has_flushed(control) {
             let now = Time::now();
 
-            if now < control.deadline {
+            if now < control.deadline && self.may_flush() {
                 return Some(control.deadline);
             }
             if !self.is_polled(control) {
                 return Some(now.after(OVERDUE_POLL_MS));
             }
+            self.note_late_flush();
         }
 
         self.destroy(control, cause);
@@ -63,6 +68,7 @@ impl<O: ConnOwner> Conn<O> {
 
     fn disconnect(self: &Arc<Self>, control: &mut Control, cause: Cause) {
         let state = self.state.lock();
+        let cause = state.root_cause(cause);
         let (config, last_heard) = (
             state.config,
             state
@@ -134,6 +140,32 @@ impl<O: ConnOwner> Conn<O> {
             && !channel.qp.pair.has_receives()
     }
 
+    /// Whether the queues that would report the flush still work.
+    fn may_flush(&self) -> bool {
+        let state = self.state.lock();
+
+        state
+            .channel
+            .as_ref()
+            .is_none_or(|it| it.qp.reservation.cq().fault().is_none())
+    }
+
+    /// Tells the shared receive queue if the queue pair may take one of its buffers along.
+    fn note_late_flush(&self) {
+        if self.last_receive.load(Acquire) || !self.may_flush() {
+            return;
+        }
+        if let Some(channel) = self
+            .state
+            .lock()
+            .channel
+            .as_ref()
+            .filter(|it| it.qp.own_receives == 0)
+        {
+            channel.qp.reservation.cq().note_late_flush();
+        }
+    }
+
     /// Whether the poller has handled what its queue held at the first call.
     fn is_polled(&self, control: &mut Control) -> bool {
         let state = self.state.lock();
@@ -151,7 +183,9 @@ impl<O: ConnOwner> Conn<O> {
     fn destroy(self: &Arc<Self>, control: &mut Control, cause: Cause) {
         let mut past = self.context().past_counters.lock();
         let channel = self.state.lock().channel.take();
+        let mut unrevoked = Fifo::default();
         let channel = channel.map(|mut channel| {
+            unrevoked = channel.unrevoked.take_all();
             past.add(&channel.traffic(Time::now()));
             channel
         });
@@ -168,7 +202,7 @@ impl<O: ConnOwner> Conn<O> {
                 tx.count_in(&mut past);
             }
         }
-        for tx in remains {
+        for tx in unrevoked.chain(remains) {
             self.finish(tx);
         }
 

@@ -10,6 +10,7 @@ use crate::{
         rx::Rx,
     },
     os::{fault, task, work},
+    proto::health::Fault,
     rdma::SrqHandler,
 };
 use kernel::{
@@ -63,9 +64,10 @@ impl<C: QpOwner> SharedCq<C> {
         let posted = srq.count();
         let mut inner = self.inner.lock();
         let level = inner.summary.srq_level as usize;
-        let missing = level.saturating_sub(posted);
+        let with_lost = (level + inner.late_flushes as usize).min(inner.summary.srq_depth as usize);
+        let missing = with_lost.saturating_sub(posted);
 
-        if missing < REFILL_STEP.min(level / 4) {
+        if missing < REFILL_STEP.min(level / 4) || inner.fault.is_some() {
             return Ok(());
         }
 
@@ -84,9 +86,14 @@ impl<C: QpOwner> SharedCq<C> {
 
     /// Asks for notice when the shared receive queue runs low, unless it can't be raised anyway.
     pub(super) fn watch_level(&self, queues: &Queues<C>) {
-        let level = self.summary().srq_level;
+        let summary = self.summary();
+        let level = summary.srq_level;
 
-        if let Some(srq) = queues.srq.as_ref().filter(|_| level < self.srq_depth) {
+        if let Some(srq) = queues
+            .srq
+            .as_ref()
+            .filter(|_| level < summary.srq_ceiling())
+        {
             // Without the notice it stays at this level, and RNR retries cover the bursts.
             let _ = srq.arm(level / 4);
         }
@@ -98,7 +105,7 @@ impl<C: QpOwner> SharedCq<C> {
         if low {
             let summary = &mut self.inner.lock().summary;
 
-            summary.srq_level = (summary.srq_level * 2).min(self.srq_depth);
+            summary.srq_level = (summary.srq_level * 2).min(summary.srq_ceiling());
             summary.srq_low += 1;
         }
         let result = self.refill(queues);
@@ -113,5 +120,9 @@ impl<C: QpOwner> SrqHandler for SharedCq<C> {
     fn running_low(this: &Arc<Self>) {
         this.low.store(true, Relaxed);
         work::wake(this);
+    }
+
+    fn srq_failed(this: &Arc<Self>) {
+        this.report(Fault::Srq);
     }
 }

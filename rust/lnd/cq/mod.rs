@@ -10,26 +10,35 @@
 //! every connection on the queue. So each takes a [`CqReservation`] for all that it can post.
 
 mod buffers;
+mod faults;
 mod poller;
 
 use self::poller::Poller;
 use super::{
+    cpus::Cpus,
     fifo::{Boxed, Fifo},
     hca::AllocContext,
     rx::Rx,
+    stats::FaultCounts,
     walk,
     workqueues::Workqueues,
 };
 use crate::{
     os::{mem, work},
-    proto::placement::CqLoad,
+    proto::{
+        health::{Cause, Fault},
+        placement::CqLoad,
+    },
     rdma::{Completion, Cq, Srq, WcError},
 };
 use kernel::{
     impl_has_work, new_mutex, new_spinlock, new_work,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{atomic::Atomic, Arc, Mutex, SpinLock},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SpinLock,
+    },
     workqueue::Work,
 };
 
@@ -39,9 +48,12 @@ const CQ_ENTRIES: u32 = 8191;
 const OVERFLOW_CQ_ENTRIES: u32 = 32767;
 /// The completions of one poll, and so of one doorbell per connection.
 const BATCH: usize = 64;
-/// The fewest and the most buffers that a shared receive queue is filled to.
+/// A shared receive queue gets the entries of its completion queue, divided by this. With the
+/// default credits, that is more than its connections can be promised.
+const SRQ_SHARE: u32 = 4;
+/// The fewest buffers that a shared receive queue is filled to.
 const SRQ_FLOOR: u32 = 64;
-const SRQ_DEPTH: u32 = 1023;
+const NO_CPU: u32 = u32::MAX;
 
 /// The owner of a queue pair, as its poller sees it. These may sleep.
 pub(crate) trait QpOwner: Send + Sync + Sized + 'static {
@@ -55,6 +67,25 @@ pub(crate) trait QpOwner: Send + Sync + Sized + 'static {
 
     /// Handles a buffer that a receive queue has given back. The caller has plugged the queue pair.
     fn receive(self: &Arc<Self>, rx: Boxed<Rx<Self>>, status: Result<(), WcError>);
+
+    /// Closes its connection, since a shared queue has failed.
+    fn abort(self: &Arc<Self>, cause: Cause);
+}
+
+/// What the shared CQs of a partition have in common.
+pub(super) struct Surroundings {
+    pub(super) workqueues: Workqueues,
+    pub(super) cpus: Arc<Cpus>,
+    pub(super) faults: Arc<FaultCounts>,
+}
+
+/// What a connection needs of a shared CQ.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    /// The work requests that its own queues hold.
+    pub(super) entries: u32,
+    /// The receive buffers that its credits promise the peer.
+    pub(super) buffers: u32,
 }
 
 /// What a shared CQ's queue pairs are made with.
@@ -83,10 +114,27 @@ pub(super) struct Summary {
     pub(super) taken: u32,
     /// The buffers that the shared receive queue is filled to, or 0 if there is none.
     pub(super) srq_level: u32,
+    srq_depth: u32,
+    /// The buffers that its connections promise: all together, and the most that one has since it
+    /// was last without any.
+    promised: u32,
+    largest_promise: u32,
     pub(super) srq_low: u64,
     pub(super) wakeups: u64,
     pub(super) polls: u64,
     pub(super) completions: u64,
+}
+
+impl Summary {
+    /// The lowest level, at which no single peer can empty the shared receive queue.
+    fn srq_floor(&self) -> u32 {
+        self.largest_promise.max(SRQ_FLOOR).min(self.srq_depth)
+    }
+
+    /// The highest level, which is all that its peers could use at once.
+    pub(super) fn srq_ceiling(&self) -> u32 {
+        self.promised.min(self.srq_depth).max(self.srq_floor())
+    }
 }
 
 /// A poller's counts at some moment, to tell when it has handled all that its queue held then.
@@ -105,6 +153,10 @@ struct SharedCqInner<C: QpOwner> {
     draining: u32,
     /// Buffers for the shared receive queue, and for messages that are copied out of bundles.
     spares: Fifo<Rx<C>>,
+    /// What its connections have been closed for, if they have.
+    fault: Option<Fault>,
+    /// How many queue pairs may have been destroyed with a shared buffer, which then stays posted.
+    late_flushes: u32,
     /// Whether the shared receive queue is short because memory was.
     starved: bool,
     /// The number of the last poll that emptied the queue.
@@ -120,11 +172,16 @@ impl<C: QpOwner> Unpin for SharedCqInner<C> {}
 pub(super) struct SharedCq<C: QpOwner> {
     pub(super) serial: u64,
     workqueues: Workqueues,
-    pub(super) cpu: Option<u32>,
+    cpus: Arc<Cpus>,
+    faults: Arc<FaultCounts>,
+    /// The CPU that polls, or [`NO_CPU`]. It changes only under `inner`.
+    cpu: Atomic<u32>,
     /// Whether its poller may run near that CPU, instead of on it.
     is_unbound: bool,
-    srq_depth: u32,
+    // Events, for the poller to act on.
     low: Atomic<bool>,
+    cq_failed: Atomic<bool>,
+    srq_failed: Atomic<bool>,
     #[pin]
     poller: Mutex<Option<Poller<C>>>,
     #[pin]
@@ -140,7 +197,7 @@ impl_has_work! {
 /// Room in a shared CQ for the whole flush of one queue pair. It must outlive that.
 pub(super) struct CqReservation<C: QpOwner> {
     cq: Arc<SharedCq<C>>,
-    entries: u32,
+    demand: Demand,
 }
 
 impl<C: QpOwner> CqReservation<C> {
@@ -191,8 +248,13 @@ impl<C: QpOwner> Drop for CqReservation<C> {
     fn drop(&mut self) {
         let mut inner = self.cq.inner.lock();
 
-        inner.draining += self.entries;
+        inner.draining += self.demand.entries;
         inner.summary.conns -= 1;
+        inner.summary.promised -= self.demand.buffers;
+        if inner.summary.conns == 0 {
+            inner.summary.largest_promise = 0;
+        }
+        self.cq.workqueues.cpu_loads.remove(self.cq.cpu(), 1);
         drop(inner);
         work::wake(&self.cq);
     }
@@ -202,7 +264,7 @@ impl<C: QpOwner> SharedCq<C> {
     /// A shared CQ that polls on or near `cpu`. Its queues hold it until it is
     /// [stopped](Self::stop).
     pub(super) fn start(
-        workqueues: &Workqueues,
+        around: &Surroundings,
         alloc: &AllocContext,
         cpu: Option<u32>,
         is_overflow: bool,
@@ -215,26 +277,33 @@ impl<C: QpOwner> SharedCq<C> {
         };
         let entries = wanted.min(hca.can.cq_entries);
         let srq_depth =
-            SRQ_DEPTH.min(hca.can.srq_depth).min(entries / 2) * u32::from(hca.shares_receives());
+            (entries / SRQ_SHARE).min(hca.can.srq_depth) * u32::from(hca.shares_receives());
         let summary = Summary {
             capacity: entries - srq_depth,
             srq_level: SRQ_FLOOR.min(srq_depth),
+            srq_depth,
             ..Summary::default()
         };
         let spares = Self::first_spares(alloc)?;
         let cq = mem::arc(pin_init!(Self {
             serial: walk::serial(),
-            workqueues: workqueues.clone(),
-            cpu,
-            is_unbound: hca.quirks.completes_in_workers,
-            srq_depth,
+            workqueues: around.workqueues.clone(),
+            cpus: around.cpus.clone(),
+            faults: around.faults.clone(),
+            cpu: Atomic::new(cpu.unwrap_or(NO_CPU)),
+            // A module has no way to keep an unbound work item off some CPUs.
+            is_unbound: hca.quirks.completes_in_workers && around.cpus.is_whole_machine(),
             low: Atomic::new(false),
+            cq_failed: Atomic::new(false),
+            srq_failed: Atomic::new(false),
             poller <- new_mutex!(None),
             inner <- new_spinlock!(SharedCqInner {
                 queues: None,
                 members: RBTree::new(),
                 draining: 0,
                 spares,
+                fault: None,
+                late_flushes: 0,
                 starved: false,
                 emptied: 0,
                 seen: 0,
@@ -253,7 +322,6 @@ impl<C: QpOwner> SharedCq<C> {
         let poller = Poller::new(queues.clone())?;
 
         cq.refill(&queues)?;
-        cq.watch_level(&queues);
         cq.inner.lock().queues = Some(queues);
         *cq.poller.lock() = Some(poller);
         // Its first run arms the completion queue.
@@ -262,12 +330,31 @@ impl<C: QpOwner> SharedCq<C> {
     }
 
     /// Has the completions of the queue pair `key` go to `conn`, which holds a reservation here.
-    pub(super) fn add_qp(&self, key: usize, conn: &Arc<C>) -> Result {
-        let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))?;
+    pub(super) fn add_qp(&self, key: usize, conn: &Arc<C>) -> Result<(), Cause> {
+        let node = mem::allocate(|| RBTreeNodeReservation::new(GFP_KERNEL))
+            .map_err(|error| Cause::Local("joining a poller", error.to_errno()))?;
         let node = node.into_node(key, conn.clone());
+        let mut inner = self.inner.lock();
 
-        self.inner.lock().members.insert(node);
-        Ok(())
+        inner.members.insert(node);
+        // It was not among those that were closed for that.
+        inner
+            .fault
+            .map_or(Ok(()), |fault| Err(Cause::Adapter(fault)))
+    }
+
+    /// The CPU that it is meant to be polled on.
+    pub(super) fn cpu(&self) -> Option<u32> {
+        Some(self.cpu.load(Relaxed)).filter(|&cpu| cpu != NO_CPU)
+    }
+
+    /// Has `cpu` poll from now on. Its interrupt vector cannot follow.
+    pub(super) fn move_to(&self, cpu: u32) {
+        let (inner, loads) = (self.inner.lock(), &self.workqueues.cpu_loads);
+
+        loads.remove(self.cpu(), inner.summary.conns);
+        loads.add(Some(cpu), inner.summary.conns);
+        self.cpu.store(cpu, Relaxed);
     }
 
     /// Waits for the poller, and destroys the queues. No reservation may be left.
@@ -281,13 +368,15 @@ impl<C: QpOwner> SharedCq<C> {
     }
 
     pub(super) fn load(&self) -> CqLoad {
-        let Summary {
-            capacity, taken, ..
-        } = self.summary();
+        let summary = self.summary();
 
         CqLoad {
-            taken,
-            free: capacity - taken,
+            cpu: self.cpu(),
+            conns: summary.conns,
+            free: match self.is_retired() {
+                true => 0,
+                false => summary.capacity - summary.taken,
+            },
         }
     }
 
@@ -295,26 +384,48 @@ impl<C: QpOwner> SharedCq<C> {
         self.inner.lock().summary
     }
 
-    /// Takes `entries` of the completion queue, if that many are left.
-    pub(super) fn reserve(self: &Arc<Self>, entries: u32) -> Option<CqReservation<C>> {
-        let summary = &mut self.inner.lock().summary;
+    /// Takes room for a connection, if that much is left. May sleep.
+    pub(super) fn reserve(self: &Arc<Self>, demand: Demand) -> Option<CqReservation<C>> {
+        let mut inner = self.inner.lock();
+        let summary = &mut inner.summary;
+        let could_grow = summary.srq_level < summary.srq_ceiling();
 
         summary.taken = summary
             .taken
-            .checked_add(entries)
+            .checked_add(demand.entries)
             .filter(|&taken| taken <= summary.capacity)?;
         summary.conns += 1;
+        summary.promised += demand.buffers;
+        summary.largest_promise = summary.largest_promise.max(demand.buffers);
+        self.workqueues.cpu_loads.add(self.cpu(), 1);
+
+        if summary.srq_level < summary.srq_floor() {
+            summary.srq_level = summary.srq_floor();
+            work::wake(self);
+        }
+        let queues = inner.queues.clone().filter(|_| !could_grow);
+        drop(inner);
+
+        if let Some(queues) = queues {
+            self.watch_level(&queues);
+        }
         Some(CqReservation {
             cq: self.clone(),
-            entries,
+            demand,
         })
     }
 
-    /// Called every second. An empty receive queue brings no completion that would refill it.
-    pub(super) fn tick(self: &Arc<Self>) {
+    /// Called every second. Returns false if it has stopped, being retired and unused.
+    pub(super) fn tick(self: &Arc<Self>) -> bool {
+        if self.is_retired() && self.summary().conns == 0 {
+            self.stop();
+            return false;
+        }
+        // An empty receive queue brings no completion that would refill it.
         if self.inner.lock().starved {
             work::wake(self);
         }
+        true
     }
 
     /// Shrinks if it was idle since the last call. Returns false if it has stopped, being unused.
@@ -331,7 +442,7 @@ impl<C: QpOwner> SharedCq<C> {
 
         if !busy {
             // The surplus goes as messages use it up.
-            inner.summary.srq_level = SRQ_FLOOR.min(self.srq_depth);
+            inner.summary.srq_level = inner.summary.srq_floor();
         }
         let queues = inner
             .queues

@@ -8,11 +8,11 @@
 use super::{QpOwner, Queues, SharedCq, BATCH};
 use crate::{
     os::{
-        fault, log,
+        cpu, fault, log,
         mem::{self, NoIo},
         work::{self, Task, WorkQueue},
     },
-    proto::errno::Described,
+    proto::{errno::Described, health::Fault},
     rdma::{Batch, Completion, CqHandler},
 };
 use kernel::{prelude::*, sync::Arc, workqueue::WorkItem};
@@ -131,6 +131,7 @@ impl<C: QpOwner> WorkItem for SharedCq<C> {
         let Some(poller) = &mut *poller else { return };
 
         fault::stall("poll");
+        this.check_faults();
         for round in 0..BUDGET {
             if this.poll(poller, round == 0) && !poller.queues.cq.arm() {
                 return;
@@ -149,13 +150,20 @@ impl<C: QpOwner> Task for SharedCq<C> {
         }
     }
 
+    /// Work for a CPU that is offline would run on any, inside the partition or not.
     fn cpu(&self) -> Option<u32> {
-        self.cpu
+        let own = SharedCq::cpu(self).filter(|&cpu| cpu::is_online(cpu));
+
+        own.or_else(|| self.cpus.online().next())
     }
 }
 
 impl<C: QpOwner> CqHandler for SharedCq<C> {
     fn completions_ready(this: &Arc<Self>) {
         work::wake(this);
+    }
+
+    fn cq_failed(this: &Arc<Self>) {
+        this.report(Fault::Cq);
     }
 }

@@ -5,7 +5,7 @@
 use crate::{
     lnd::{
         interface::{Interface, Upper},
-        stats::CloseEvent,
+        stats::{CloseEvent, FaultCounts},
     },
     os::debugfs::Text,
     proto::{health::Cause, nid::Nid, reject::RejectReason},
@@ -14,7 +14,7 @@ use core::fmt;
 
 pub(super) fn counters<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
     let counts = interface.context.history.counts();
-    let groups: [(&str, &[&str], &[u64]); 4] = [
+    let groups: [(&str, &[&str], &[u64]); 5] = [
         ("close", &Cause::NAMES, &counts.closes),
         ("reject_sent", &RejectReason::NAMES, &counts.rejects_sent),
         (
@@ -23,6 +23,11 @@ pub(super) fn counters<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -
             &counts.rejects_received,
         ),
         ("limit", &["reached"], &[counts.limited]),
+        (
+            "adapter",
+            &FaultCounts::NAMES,
+            &interface.context.faults.get(),
+        ),
     ];
 
     for (event, reasons, counts) in groups {

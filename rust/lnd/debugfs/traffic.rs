@@ -78,6 +78,8 @@ pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>)
         netdev = link.name,
         device = Maybe(hca.map(|hca| hca.device())),
         transport = Maybe(transport),
+        provider = Maybe(hca.map(|hca| hca.device().provider().name())),
+        numa_node = Maybe(hca.and_then(|hca| hca.device().numa_node())),
         link = if usable { "up" } else { "down" },
         netdev_mtu = link.mtu,
         service = dev.local.port(),
@@ -160,6 +162,8 @@ pub(super) fn connections<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>
             awaiting = gauges.awaiting,
             send_slots = gauges.send_slots,
             send_slots_free = gauges.send_slots_free,
+            send_sges = gauges.send_sges,
+            inline = gauges.inline,
             stalled_ms = gauges.stalled_ms,
             memory = gauges.memory,
         )?;

@@ -4,7 +4,7 @@
 
 use super::{Dev, DevUser};
 use crate::{
-    lnd::hca::Hca,
+    lnd::hca::{Hca, Unsuitable},
     os::{params, time::Time},
     proto::errno::{self, Described},
     rdma::{ConnectRequest, Event, EventHandler, Id, Listener, RequestHandler, Watch, Watcher},
@@ -31,7 +31,9 @@ pub(super) enum Unbound {
     Leaving,
     NoAddress,
     NoDevice,
-    Unsuitable,
+    Unsuitable(Unsuitable),
+    /// The device has had a fatal event, and has not recovered.
+    DeviceFailed,
     Taken(u16),
     /// The step with this name failed.
     Failed(&'static str, Error),
@@ -40,9 +42,11 @@ pub(super) enum Unbound {
 impl From<Unbound> for Error {
     fn from(why: Unbound) -> Self {
         match why {
-            Unbound::Leaving | Unbound::NoAddress | Unbound::NoDevice | Unbound::Unsuitable => {
-                ENODEV
-            }
+            Unbound::Leaving
+            | Unbound::NoAddress
+            | Unbound::NoDevice
+            | Unbound::Unsuitable(_)
+            | Unbound::DeviceFailed => ENODEV,
             Unbound::Taken(_) => EBUSY,
             Unbound::Failed(_, error) => error,
         }
@@ -55,7 +59,8 @@ impl fmt::Display for Unbound {
             Self::Leaving => f.write_str("it is changing its RDMA device"),
             Self::NoAddress => f.write_str("its address is gone"),
             Self::NoDevice => f.write_str("there is no RDMA device on it"),
-            Self::Unsuitable => f.write_str("its RDMA device's queues or MRs are too small"),
+            Self::Unsuitable(why) => write!(f, "its RDMA device {why}"),
+            Self::DeviceFailed => f.write_str("its RDMA device has reported a fatal error"),
             Self::Taken(port) => write!(f, "service port {port} is in use"),
             Self::Failed(step, error) => {
                 write!(f, "{step} failed with {}", Described(error.to_errno()))
@@ -84,13 +89,14 @@ impl<I: DevUser> Dev<I> {
         let (device, port) = listener
             .device(&self.workqueues.client)
             .map_err(of_listener)?;
-        let hca = Hca::new(&device, port).map_err(|error| {
-            if error == ENOTSUPP {
-                Unbound::Unsuitable
-            } else {
-                of_device(error)
-            }
-        })?;
+        let hca = Hca::new(&device, port);
+
+        // Afterwards, so that a fatal event shows either here or as the HCA being broken.
+        if device.has_failed() {
+            return Err(Unbound::DeviceFailed);
+        }
+        let hca = hca.map_err(of_device)?;
+        hca.check().map_err(Unbound::Unsuitable)?;
         let watch = device.watch(self.clone()).map_err(of_device)?;
 
         if device.is_removed() {

@@ -14,7 +14,7 @@ use crate::{
         time::Time,
         work::{self, Task, WorkQueue},
     },
-    proto::health::Cause,
+    proto::health::{Cause, Fault},
 };
 use core::fmt;
 use kernel::{
@@ -27,21 +27,32 @@ const TICK_MS: u64 = 1000;
 const CHECK_MS: u64 = 10_000;
 
 impl<I: DevUser> Dev<I> {
-    /// Leaves a device that is going or no longer has the address.
+    /// Leaves a device that is going, has failed or no longer has the address.
     fn leave_device(self: &Arc<Self>) {
         let mut control = self.control.lock();
         let Ok(old) = &control.binding else { return };
-        let removed = old.hca.device().is_removed();
+        let (removed, broken) = (old.hca.device().is_removed(), old.hca.is_broken());
 
-        if !removed && !self.has_moved(old) {
+        if !removed && !broken && !self.has_moved(old) {
             return;
         }
         log::problem!("{}: leaving RDMA device {}", self.name(), old.hca.device());
-        control.binding = Err(Unbound::Leaving);
+        let (why, cause) = match broken {
+            true => (Unbound::DeviceFailed, Cause::Adapter(Fault::Device)),
+            false => (Unbound::Leaving, Cause::DeviceGone),
+        };
+        control.binding = Err(why);
+        if broken {
+            // Closing takes seconds, in which the upper layer can already use its other rails.
+            self.judge_link(&control);
+        }
         drop(control);
 
         for interface in self.interfaces() {
-            interface.detach(Cause::DeviceGone, !removed);
+            if broken {
+                interface.context().faults.count(Fault::Device);
+            }
+            interface.detach(cause, !removed && !broken);
         }
     }
 

@@ -395,7 +395,7 @@ impl<I: PeerOwner> Peer<I> {
         last_alive: Option<Time>,
     ) {
         if let Some(waiting) = failing {
-            if cause.is_error() {
+            if cause.blames_peer() {
                 self.interface.peer_down(self.nid, last_alive);
             }
             self.fail(waiting, cause);

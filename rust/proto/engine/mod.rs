@@ -61,6 +61,13 @@ pub struct Config {
     pub max_sends: u16,
     /// Whether the transport needs the active side to send first.
     pub active_sends_first: bool,
+    /// Whether a DONE may invalidate its key, in either direction.
+    pub remote_invalidation: bool,
+    /// Whether the device can invalidate a key. If not, a tx may be done with its key still valid,
+    /// and the caller destroys the MR.
+    pub local_invalidation: bool,
+    /// How many messages must be uncompleted before small ones wait for a bundle.
+    pub cork_from: u16,
     /// Whether the peer's invalidation of a key can overtake that key's registration.
     pub invalidation_overtakes: bool,
 }
@@ -71,6 +78,8 @@ pub struct Engine<T: Tx<R>, R> {
     header: MsgHeader,
     depth: u16,
     invalidation_overtakes: bool,
+    local_invalidation: bool,
+    cork_from: u16,
     credits: CreditState,
     features: Features,
     replies: PendingReplies<T::Slots>,
@@ -114,6 +123,8 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             header,
             depth,
             invalidation_overtakes: false,
+            local_invalidation: true,
+            cork_from: 0,
             credits: CreditState::new(header.version, 0, 0, 0),
             features: Features::default(),
             replies,
@@ -133,9 +144,14 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
 
         (self.header, self.depth) = (config.header, config.depth);
         self.invalidation_overtakes = config.invalidation_overtakes;
+        self.local_invalidation = config.local_invalidation;
+        self.cork_from = config.cork_from;
         self.credits = CreditState::new(version, config.depth, config.high_water, config.max_sends);
         (self.timers.last_sent, self.timers.last_heard) = (now, Some(now));
 
+        if !config.remote_invalidation {
+            self.features.decline_invalidation();
+        }
         if (config.role, version) == (Role::Active, Version::V2) {
             self.features.offer();
             self.announce_features();
@@ -291,6 +307,11 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     /// The most receive buffers that a peer within its credits can fill.
     pub fn receive_buffers(&self) -> usize {
         credits::receive_buffers(self.header.version, self.depth) as usize
+    }
+
+    /// Whether a DONE is to invalidate the peer's key.
+    pub fn invalidates(&self) -> bool {
+        self.features.invalidates()
     }
 
     /// Whether the peer has announced all of `flags`.

@@ -5,8 +5,9 @@
 //! Credits do not bound the send queue, because one transfer may take many RDMA writes. So the
 //! caller says how much room there is, and a transfer that needs more is posted in parts.
 //!
-//! To a peer that takes bundles, small messages share a send. They gather because each doorbell
-//! *corks* the connection until a send completes. A lone message finds no cork, and never waits.
+//! To a peer that takes bundles, small messages share a send. They gather because a doorbell that
+//! leaves several messages uncompleted *corks* the connection until a send completes. That takes a
+//! round trip, so with fewer in flight nothing waits.
 
 use super::{
     super::{
@@ -87,7 +88,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     /// The caller posts all that it has taken, and has the last work request signalled.
     pub fn doorbell(&mut self, now: T::Time, params: PostParams) {
         self.timers.last_sent = now;
-        self.corked = self.bundles(params);
+        self.corked = self.bundles(params) && self.credits.sends() >= self.cork_from;
     }
 
     /// The work requests of `head` and its bundle have succeeded. `repost` gets the buffers of the

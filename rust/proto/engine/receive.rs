@@ -103,7 +103,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         }
 
         // The peer must not be able to write to pages that the upper layer has back.
-        if tx.key_survives(&mut rx, trusted) {
+        if tx.key_survives(&mut rx, trusted) && self.local_invalidation {
             tx.state_mut().op = TxOp::Invalidate;
         }
         tx.state_mut().since = now;

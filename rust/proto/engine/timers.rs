@@ -22,7 +22,7 @@ pub(super) struct Timers<I> {
     /// Until when the passive side posts nothing, unless a message arrives.
     pub(super) hold_sends_until: Option<I>,
     /// When the active side sends a NOOP, unless a message arrives. siw overlooks what comes while
-    /// it is still accepting, until more does.
+    /// it is still accepting, until more does, and any iWARP peer may be siw.
     pub(super) first_noop_at: Option<I>,
     /// When either side asked the other to drain.
     draining_since: Option<I>,

@@ -204,4 +204,10 @@ pub trait Tx<R>: Sized {
     fn is_large(&self) -> bool {
         self.data_len() > LARGE
     }
+
+    /// Whether its last work request is signalled wherever it stands in a doorbell. Otherwise a send
+    /// queue full of writes would run empty before any of its slots came back.
+    fn is_signalled(&self) -> bool {
+        matches!(self.state().op, TxOp::End(..)) && self.is_large()
+    }
 }

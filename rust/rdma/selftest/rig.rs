@@ -185,6 +185,7 @@ pub(super) fn mix_devices(
         sends: DEPTH,
         sges: 1,
         inline: 0,
+        signal_all: false,
         receives: Receives::Shared(Srq::new(&Pd::new(of_srq)?, DEPTH, mailbox.clone())?),
     };
     let made = QueuePair::<KBox<Cookie>, RecvBuffer>::new(&id, spec, mailbox);
@@ -212,6 +213,7 @@ impl End {
             sends: DEPTH,
             sges: PAGES as u32,
             inline: 0,
+            signal_all: false,
             receives: Receives::Own(DEPTH),
         };
         let mut qp = QueuePair::new(&id, spec, mailbox.clone())?;
@@ -370,7 +372,7 @@ impl Rig {
         let cookie = Cookie {
             number,
             buffer,
-            region: Region::new(&self.pd, LEN, 2 * PAGES as u32, false, NumaNode::NO_NODE)?,
+            region: Region::new(&self.pd, 2 * PAGES as u32, false, NumaNode::NO_NODE)?,
             old: AtomicResult::new(&self.device)?,
         };
         mem::allocate(|| KBox::new(cookie, GFP_KERNEL))

@@ -19,6 +19,7 @@
 #include <linux/timekeeping.h>
 #include <linux/uaccess.h>
 
+#include "../../bindings/imitation.h"
 #include "shim.h"
 
 #define MAX_ADDRESSES	8
@@ -55,13 +56,18 @@ struct lnet_ni {
 struct lnet_msg {
 	const char *what;
 	bool is_sink;
+	/* Each page only stands for another, which its private field points to. */
 	bool is_gpu;
+	bool is_p2p;
 	/* The GET whose sink a reply fills. It goes with the reply. */
 	struct lnet_msg *get;
 	bool has_reply;
 	struct o2ib_lnet_pages pages;
 	struct bio_vec vecs[MAX_PAGES];
 };
+
+/* What LNet's hook for GPU memory does. */
+enum { GPU_DRIVER_FAILS, GPU_DRIVER_IS_ABSENT, GPU_DRIVER_MAPS };
 
 /* How the next messages are sent and received. */
 static struct policy {
@@ -75,6 +81,8 @@ static struct policy {
 	unsigned int refuse;
 	unsigned int late;
 	unsigned int short_pages;
+	unsigned int gpu_driver;
+	unsigned int p2p;
 } policy;
 
 /* A request that is received late. */
@@ -95,8 +103,11 @@ static DEFINE_MUTEX(command_lock);
 
 static u8 *byte_at(struct lnet_msg *msg, size_t at)
 {
+	struct page *page;
+
 	at += msg->pages.offset;
-	return page_address(msg->vecs[at / PAGE_SIZE].bv_page) + at % PAGE_SIZE;
+	page = msg->vecs[at / PAGE_SIZE].bv_page;
+	return (msg->is_gpu ? (void *)page_private(page) : page_address(page)) + at % PAGE_SIZE;
 }
 
 static u8 pattern(size_t at)
@@ -104,10 +115,35 @@ static u8 pattern(size_t at)
 	return at % 251 + 1;
 }
 
+static struct page *new_page(struct lnet_msg *msg)
+{
+	gfp_t flags = GFP_NOIO | __GFP_NOFAIL | __GFP_ZERO;
+	struct page *page;
+
+	if (msg->is_p2p)
+		return o2ib_imitated->alloc_p2p_page();
+	page = alloc_page(flags);
+	if (msg->is_gpu)
+		set_page_private(page, get_zeroed_page(flags));
+	return page;
+}
+
+static void release_page(struct lnet_msg *msg, struct page *page)
+{
+	if (msg->is_p2p) {
+		o2ib_imitated->free_p2p_page(page);
+		return;
+	}
+	if (msg->is_gpu)
+		free_page(page_private(page));
+	set_page_private(page, 0);
+	__free_page(page);
+}
+
 static void free_msg(struct lnet_msg *msg)
 {
 	while (msg->pages.count)
-		__free_page(msg->vecs[--msg->pages.count].bv_page);
+		release_page(msg, msg->vecs[--msg->pages.count].bv_page);
 	kvfree(msg);
 	atomic_dec(&messages);
 }
@@ -123,12 +159,13 @@ static struct lnet_msg *new_msg(const char *what, size_t len, bool is_sink)
 	msg->what = what;
 	msg->is_sink = is_sink;
 	msg->is_gpu = policy.gpu;
+	msg->is_p2p = policy.p2p && !policy.gpu && o2ib_imitated;
 	*pages = (struct o2ib_lnet_pages){
 		msg->vecs, 0, policy.offset % PAGE_SIZE, min_t(size_t, len, SZ_1M)
 	};
 	while (pages->count * PAGE_SIZE < pages->offset + pages->len)
 		msg->vecs[pages->count++] = (struct bio_vec){
-			.bv_page = alloc_page(GFP_NOIO | __GFP_NOFAIL | __GFP_ZERO),
+			.bv_page = new_page(msg),
 			.bv_len = PAGE_SIZE,
 		};
 	for (at = 0; at < pages->len && !is_sink; at++)
@@ -358,15 +395,34 @@ unsigned int o2ib_lnet_gpu_priority(void *dev, unsigned int gpu)
 	return dev ? gpu : UINT_MAX;
 }
 
-/* There is no GPU. */
-int o2ib_lnet_gpu_map(void *dev, void *sg, int nents, int direction)
+int o2ib_lnet_gpu_map(void *dev, void *list, int nents, int direction)
 {
-	return -EIO;
+	struct scatterlist *sg;
+	void *bytes;
+	int index;
+
+	if (policy.gpu_driver != GPU_DRIVER_MAPS || !o2ib_imitated)
+		return policy.gpu_driver == GPU_DRIVER_IS_ABSENT ? 0 : -EIO;
+
+	for_each_sg((struct scatterlist *)list, sg, nents, index) {
+		bytes = (void *)page_private(sg_page(sg)) + sg->offset;
+		sg_dma_address(sg) = o2ib_imitated->ib_dma_map_single(NULL, bytes, sg->length,
+								      direction);
+		sg_dma_len(sg) = sg->length;
+		WARN_ON(o2ib_imitated->ib_dma_mapping_error(NULL, sg_dma_address(sg)));
+	}
+	return nents;
 }
 
-void o2ib_lnet_gpu_unmap(void *dev, void *sg, int nents, int direction)
+void o2ib_lnet_gpu_unmap(void *dev, void *list, int nents, int direction)
 {
-	WARN_ON(1);
+	struct scatterlist *sg;
+	int index;
+
+	if (WARN_ON(policy.gpu_driver != GPU_DRIVER_MAPS || !o2ib_imitated))
+		return;
+	for_each_sg((struct scatterlist *)list, sg, nents, index)
+		o2ib_imitated->ib_dma_unmap_single(NULL, sg_dma_address(sg), sg->length, direction);
 }
 
 /* The test's commands */
@@ -456,7 +512,7 @@ static int set_policy(const char *name, unsigned int value)
 {
 	static const char * const names[] = {
 		"offset", "cut", "routed", "gpu", "large_nid", "no_reply", "no_match", "refuse",
-		"late", "short_pages",
+		"late", "short_pages", "gpu_driver", "p2p",
 	};
 	int index = match_string(names, ARRAY_SIZE(names), name);
 

@@ -26,7 +26,7 @@ mod window;
 use crate::{
     lnd::{Driver, Interface, InterfaceGuard, Settings},
     os::{
-        cpu, debugfs, log, mem, misc,
+        debugfs, log, mem, misc,
         net::{Name, Namespace},
         params,
     },
@@ -60,7 +60,7 @@ impl Node {
         let namespace = Namespace::current()?;
         let (name, addr) = find_address(&namespace)?;
         let net = net_number()?;
-        let cpus = online_cpus()?;
+        let cpus = all_cpus()?;
 
         // If a step fails, these too must stop in the order of the fields.
         let backlog = Backlog::new()?;
@@ -114,13 +114,11 @@ fn net_number() -> Result<u16> {
     })
 }
 
-fn online_cpus() -> Result<KVec<u32>> {
-    let mut cpus = KVec::new();
+/// The node has one partition, which also takes in the CPUs that come online later.
+fn all_cpus() -> Result<KVVec<u32>> {
+    let mut ids = 0..kernel::cpu::nr_cpu_ids();
 
-    for cpu in cpu::online() {
-        mem::allocate(|| cpus.push(cpu, GFP_KERNEL))?;
-    }
-    Ok(cpus)
+    mem::filled(ids.len(), || ids.next().unwrap_or(0))
 }
 
 /// Shows the counters, and checks at the end that the driver has given every message back.

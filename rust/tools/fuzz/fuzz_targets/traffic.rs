@@ -34,6 +34,7 @@ fuzz_target!(|input: (bool, [u8; 5], [u8; 3], [u64; 2], &[u8])| {
         extensions,
         settled: false,
         bundle: flag(2),
+        cork_from: 1 + u16::from(keepalives >> 6),
         iwarp: flag(3),
         outdated: [4, 5].map(|bit| extensions && flag(bit) && flag(6) && flag(7)),
     };

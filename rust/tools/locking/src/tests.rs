@@ -49,6 +49,9 @@ impl Conn {
             high_water: 4,
             max_sends: 8,
             active_sends_first: false,
+            remote_invalidation: true,
+            local_invalidation: true,
+            cork_from: 1,
             invalidation_overtakes: false,
         };
         let replies = PendingReplies::new(Vec::new(), 0);

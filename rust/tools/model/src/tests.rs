@@ -91,6 +91,7 @@ fn traffic(version: Version, depth: u16, scripts: [&str; 2]) -> Traffic {
         extensions: false,
         settled: true,
         bundle: false,
+        cork_from: 1,
         iwarp: false,
         outdated: [false; 2],
     }
@@ -166,6 +167,10 @@ fn traffic_in_bundles() {
     explore(Traffic {
         settled: false,
         ..bundling(["III", ""])
+    });
+    explore(Traffic {
+        cork_from: 2,
+        ..bundling(["IIIII", "I"])
     });
     explore(bundling(["GGGI", "I"]));
     explore(bundling(["PI", "GP"]));

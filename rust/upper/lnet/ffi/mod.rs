@@ -19,7 +19,7 @@ pub(super) type NiTunables = bindings::o2ib_lnet_ni_tunables;
 /// The tunables that the interfaces of a net share. -1 asks for the default.
 pub(super) type NetTunables = bindings::o2ib_lnet_net_tunables;
 
-use crate::{os::cpu, rdma::Device};
+use crate::rdma::Device;
 use core::ptr;
 
 /// The seconds that LNet allows a driver for one attempt at a message.
@@ -45,9 +45,11 @@ pub(super) fn gpu_priority(device: Option<&Device>, gpu: u32) -> u32 {
 pub(super) struct Partition(i32);
 
 impl Partition {
-    /// Those of its CPUs that are online.
+    /// Its CPUs, online or not.
     pub(super) fn cpus(self) -> impl Iterator<Item = u32> {
-        // SAFETY: The partition exists by the type invariant, and the CPU is online.
-        cpu::online().filter(move |&cpu| unsafe { bindings::o2ib_lnet_cpt_has_cpu(self.0, cpu) })
+        (0..kernel::cpu::nr_cpu_ids()).filter(move |&cpu| {
+            // SAFETY: The partition exists by the type invariant, and the CPU is a possible one.
+            unsafe { bindings::o2ib_lnet_cpt_has_cpu(self.0, cpu) }
+        })
     }
 }

@@ -43,6 +43,8 @@ pub struct Traffic {
     pub settled: bool,
     /// The parameter `bundle`.
     pub bundle: bool,
+    /// How many messages must be uncompleted before small ones wait for a bundle.
+    pub cork_from: u16,
     /// Whether the active side must send first.
     pub iwarp: bool,
     /// Which sides want the connection renewed.
@@ -72,7 +74,7 @@ pub enum Step {
     Timer,
     /// The driver posts all that it may.
     Post,
-    /// The oldest doorbell completes.
+    /// The oldest signalled work request completes.
     Complete,
     /// The driver sees the next message, with its credits.
     Receive(Kind, u8),

@@ -9,26 +9,26 @@ use super::{
 };
 use o2ib_proto::{
     credits::{Release, MAX_NOOPS},
-    engine::{Arrival, Config, Engine, PostParams, SendRoom, TxOp},
+    engine::{Arrival, Config, Engine, PostParams, SendRoom, Tx as _, TxOp},
     peer::Role,
     replies::{slots, PendingReplies, Slot},
-    wire::{Completion, Cookie, Flags, Kind},
+    wire::{Completion, Cookie, Kind},
 };
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem::take};
 
 /// Why a connection would have closed, or what rule the engine has broken.
 pub type Broken = &'static str;
 
-/// The tx that one doorbell has posted, and how many work requests they took.
-type Doorbell = (Vec<Tx>, u32);
+/// The tx that one completion ends, and how many work requests they took.
+type Signalled = (Vec<Tx>, u32);
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Side {
     pub engine: Engine<Tx, Packet>,
     /// How many messages the upper layer has sent.
     pub submitted: usize,
-    /// The send queue. Only the last work request of a doorbell is signalled.
-    pub uncompleted: VecDeque<Doorbell>,
+    /// The send queue.
+    pub uncompleted: VecDeque<Signalled>,
     /// What the peer has posted and this side has not seen. Each needs a buffer.
     pub inbox: VecDeque<Packet>,
     /// Requests that the upper layer has been told of and has not received.
@@ -53,6 +53,9 @@ impl Side {
             high_water,
             max_sends: model.max_sends.unwrap_or(1),
             active_sends_first: model.iwarp,
+            remote_invalidation: true,
+            local_invalidation: true,
+            cork_from: model.cork_from,
             invalidation_overtakes: model.iwarp,
         };
         let mut engine = Engine::new(config.header, model.depth, Queue(noops.into()), replies);
@@ -94,8 +97,9 @@ impl Side {
             checksum: None,
         };
         let capacity = model.send_queue;
-        let before = capacity - self.uncompleted.iter().map(|(_, n)| n).sum::<u32>();
+        let mut before = capacity - self.uncompleted.iter().map(|(_, n)| n).sum::<u32>();
         let (mut free, mut posted, mut packets) = (before, Vec::new(), Vec::new());
+        let mut added = false;
 
         while let Some(mut tx) = self
             .engine
@@ -105,10 +109,20 @@ impl Side {
             let taken = self.add(&mut tx, free, &mut packets);
 
             free = free.checked_sub(taken).ok_or("the send queue overflows")?;
+            let is_signalled = tx.is_signalled();
+
+            added = true;
             posted.push(tx);
+            if is_signalled {
+                self.uncompleted
+                    .push_back((take(&mut posted), before - free));
+                before = free;
+            }
+        }
+        if added {
+            self.engine.doorbell(Time::Now, params);
         }
         if !posted.is_empty() {
-            self.engine.doorbell(Time::Now, params);
             self.uncompleted.push_back((posted, before - free));
         }
         Ok(packets)
@@ -143,12 +157,12 @@ impl Side {
             return writes.max(1);
         }
 
-        let own = prepare(head, self.engine.peer_says(Flags::REMOTE_INVALIDATE));
+        let own = prepare(head, self.engine.invalidates());
         let bundled: u32 = head.bundled.iter_mut().map(|tx| prepare(tx, false)).sum();
         own + bundled + 1
     }
 
-    /// The oldest doorbell completes.
+    /// The oldest signalled work request completes.
     pub fn complete(&mut self) -> Result<(), Broken> {
         let (posted, _) = self.uncompleted.pop_front().ok_or("nothing is posted")?;
 

@@ -32,18 +32,28 @@ const OURS: Notice = Notice {
     bundle_size: Some(4096),
 };
 
-fn engine(role: Role, iwarp: bool) -> Conn {
-    let noops = Queue(vec![Tx::new(TxOp::Noop, Transfer::default()); 2].into());
-    let replies = PendingReplies::new(vec![Slot::default(); slots(DEPTH)], 0);
-    let config = Config {
+fn config(role: Role, iwarp: bool) -> Config {
+    Config {
         role,
         header: header(Version::V2),
         depth: DEPTH,
         high_water: 2,
         max_sends: 8,
         active_sends_first: iwarp,
+        remote_invalidation: true,
+        local_invalidation: true,
+        cork_from: 1,
         invalidation_overtakes: iwarp,
-    };
+    }
+}
+
+fn engine(role: Role, iwarp: bool) -> Conn {
+    established(config(role, iwarp))
+}
+
+fn established(config: Config) -> Conn {
+    let noops = Queue(vec![Tx::new(TxOp::Noop, Transfer::default()); 2].into());
+    let replies = PendingReplies::new(vec![Slot::default(); slots(DEPTH)], 0);
     let mut engine = Engine::new(config.header, DEPTH, noops, replies);
 
     assert_eq!(engine.last_heard(), None);
@@ -58,8 +68,10 @@ fn plain() -> Conn {
 
 /// An engine that has agreed on all extensions with its peer.
 fn extended(iwarp: bool) -> Conn {
-    let mut engine = engine(Role::Passive, iwarp);
+    agree(engine(Role::Passive, iwarp))
+}
 
+fn agree(mut engine: Conn) -> Conn {
     assert!(matches!(
         receive(&mut engine, notice(OURS)),
         Ok(Arrival::Notice(_))
@@ -205,6 +217,52 @@ fn small_messages_gather_behind_a_doorbell_and_a_large_one_does_not_wait() {
         "its registration has no room"
     );
     assert_eq!(kinds(&next(&mut engine, 8).unwrap().bundled), ["GET_REQ"]);
+}
+
+#[test]
+fn nothing_waits_for_a_bundle_until_several_messages_are_in_flight() {
+    let mut engine = agree(established(Config {
+        cork_from: 2,
+        ..config(Role::Passive, false)
+    }));
+
+    for may_go_on in [true, false] {
+        submit(&mut engine, TxOp::Immediate);
+        next(&mut engine, 8).expect("it goes at once");
+        engine.doorbell(Now, PARAMS);
+        assert_eq!(engine.may_post(), may_go_on);
+    }
+}
+
+#[test]
+fn only_the_writes_of_a_large_transfer_are_always_signalled() {
+    use o2ib_proto::engine::Tx as _;
+
+    let done = TxOp::End(Kind::GetDone, packet(Kind::GetDone).end);
+    let is_signalled = |op, len| Tx::new(op, Transfer { len, ..SMALL }).is_signalled();
+
+    assert!(is_signalled(done, 1 << 20));
+    assert!(!is_signalled(done, 4096) && !is_signalled(TxOp::GetReq, 1 << 20));
+}
+
+#[test]
+fn remote_invalidation_can_be_declined_in_both_directions() {
+    for remote_invalidation in [true, false] {
+        let mut engine = established(Config {
+            remote_invalidation,
+            ..config(Role::Passive, false)
+        });
+
+        assert!(receive(&mut engine, notice(OURS)).is_ok());
+        let flags = flush(&mut engine)[0].packet.unwrap().notice.unwrap().flags;
+
+        assert!(flags.contains(Flags::BUNDLES));
+        assert_eq!(
+            flags.contains(Flags::REMOTE_INVALIDATE),
+            remote_invalidation
+        );
+        assert_eq!(engine.invalidates(), remote_invalidation);
+    }
 }
 
 #[test]

@@ -93,6 +93,30 @@ fn a_close_never_has_a_delivered_message_resent_or_called_healthy() {
 }
 
 #[test]
+fn a_fault_of_the_adapter_is_held_against_this_node_alone() {
+    use o2ib_proto::health::Fault;
+
+    for (fault, name, words) in [
+        (Fault::Cq, "queue_error", "completion queue"),
+        (Fault::Srq, "queue_error", "shared receive queue"),
+        (Fault::Device, "device_gone", "fatal error"),
+    ] {
+        let cause = Cause::Adapter(fault);
+
+        assert_eq!(cause.name(), name);
+        assert_says(cause, words);
+        assert!(cause.is_error() && !cause.blames_peer());
+        for stage in [Stage::Connecting, Stage::Flushed] {
+            assert_eq!(fate(cause, stage), (5, LocalDropped));
+        }
+        for stage in [Stage::Queued, Stage::Sending, Stage::Answer] {
+            assert_eq!(fate(cause, stage), (103, LocalError));
+        }
+    }
+    assert!(Cause::QueueError.blames_peer());
+}
+
+#[test]
 fn an_error_number_is_shown_with_its_meaning() {
     let shown = |number| Described(number).to_string();
     let explained = (-600..0).filter(|&number| shown(number).ends_with(')'));
