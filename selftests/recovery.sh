@@ -130,6 +130,25 @@ established_by_traffic()
 	assert_eq "$(closes)" 0 "the connections closed"
 }
 
+# The CM would repeat its reply for over a minute, and the connection could not end before that.
+# It takes a race with the CM's own work item, so there are many connections.
+closed_before_the_last_packet()
+{
+	on_node 2 drop_rtu
+	on_node 2 tune test_close_established 32
+	barrier
+	on_node 1 o2ibctl ping "$PEER" >/dev/null || true
+	barrier
+	((NODE == 2)) || return 0
+	wait_for 60 counter_is close requested 32
+	wait_for 30 nothing_is_closing
+}
+
+nothing_is_closing()
+{
+	[[ $(<"$DEBUGFS/connections") != *state=closing* ]]
+}
+
 # Lost connections are replaced once none is left.
 break_all_four()
 {
@@ -188,6 +207,8 @@ if [[ $PROVIDER == rxe ]]; then
 		test_case "a dry receive queue only slows the sender" with_nodes dry_queue
 	fi
 	test_case row_25_the_last_packet_is_lost with_nodes established_by_traffic drop_rtu
+	test_case "a connection that traffic established closes promptly" \
+		with_nodes conns_per_peer=32 closed_before_the_last_packet
 fi
 test_case row_25_the_event_is_lost with_nodes established_by_traffic tune test_lose_established 1
 test_case row_27_several_connections_recover with_nodes conns_per_peer=4 each_recovers

@@ -159,6 +159,8 @@ struct Control {
     launched: bool,
     /// Whether the peer may have been told of the queue pair.
     announced: bool,
+    /// Until when the CM's answer to a notice of early traffic is waited for.
+    confirm_by: Option<Time>,
     /// For the handshake, or for the flush.
     deadline: Time,
     progress: teardown::Progress,
@@ -263,6 +265,7 @@ impl<O: ConnOwner> Conn<O> {
             handshake: (role == Role::Passive).then(|| context.handshakes.guard()),
             launched: false,
             announced: false,
+            confirm_by: None,
             deadline: now.after(interface.deadlines().connection),
             progress: teardown::Progress::Open,
         };

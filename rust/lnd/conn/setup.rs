@@ -32,6 +32,8 @@ const RNR_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
 /// Waiting for a bundle costs a round trip, which is worth it only on a connection this busy.
 const CORK_FROM: u16 = 4;
+/// How long the CM's work item may take to act on a notice of early traffic.
+const CONFIRM_MS: u64 = 2000;
 /// How many of the highest privileged ports iWARP connections are spread over.
 const IWARP_PORTS: u64 = 360;
 
@@ -118,6 +120,9 @@ impl<O: ConnOwner> Conn<O> {
         }
 
         let mut pending = self.events.xchg(0, Full);
+        if pending & Event::Established.bit() != 0 {
+            control.confirm_by = None;
+        }
         if Time::now() >= control.deadline {
             pending |= Event::Deadline.bit();
         }
@@ -164,7 +169,9 @@ impl<O: ConnOwner> Conn<O> {
             (Action::Establish, _) => self.establish(control, hca, config),
             (Action::NotifyAndEstablish, _) => {
                 // It fails if the CM has just seen the last packet after all, and always on iWARP.
-                let _ = control.id()?.notify_traffic();
+                if control.id()?.notify_traffic().is_ok() {
+                    control.confirm_by = Some(Time::now().after(CONFIRM_MS));
+                }
                 self.establish(control, hca, config)
             }
         }

@@ -48,6 +48,11 @@ impl<O: ConnOwner> Conn<O> {
     pub(super) fn tear_down(self: &Arc<Self>, control: &mut Control, cause: Cause) -> Option<Time> {
         control.hca_ref.as_ref()?;
         if control.progress == Progress::Open {
+            // `cm_establish_handler` stops repeating our reply only if the id is still connected.
+            // Otherwise that goes on for over a minute, and destroying the id waits for it.
+            if let Some(when) = control.confirm_by.filter(|&when| Time::now() < when) {
+                return Some(when);
+            }
             self.disconnect(control, cause);
         }
         if control.announced && !self.has_flushed(control) {
