@@ -29,6 +29,7 @@ kbuild = crate=$$(scripts/check-kernel $(KDIR)) && \
 
 .PHONY: modules tools install modules_install tools_install uninstall package rpm rustdoc
 .PHONY: rust-analyzer clean help lint demo test test-all bench interop acceptance soak
+.PHONY: qualify
 
 modules:
 ifneq ($(KDIR),)
@@ -113,6 +114,10 @@ interop acceptance:
 	$(if $(LUSTRE),,$(error make $@ needs LUSTRE=<a Lustre tree built for one of the lab's kernels>))
 	@scripts/test $(LUSTRE_OPTION) --lab='$(KERNEL_OPTION)' $@
 
+qualify:
+	$(if $(HOSTS),,$(error make $@ needs HOSTS=<a file that describes two real hosts>))
+	@scripts/qualify $(HOSTS)
+
 help:
 	@echo 'make [KDIR=DIR] [LUSTRE=DIR]  build ko2iblnd.ko; with LUSTRE, as a driver for LNet'
 	@echo '     [OFED=DIR]               for an external RDMA stack, if not Lustre'\''s'
@@ -130,4 +135,5 @@ help:
 	@echo 'make bench [LUSTRE=DIR]       measure beside perftest, or beside the C driver'
 	@echo 'make interop LUSTRE=DIR       test against real Lustre'
 	@echo "make acceptance LUSTRE=DIR    run Lustre's own suites over both drivers"
+	@echo 'make qualify HOSTS=FILE       test two real hosts, and write build/qualify.md'
 	@echo "make clean                    remove what was built, but not the lab's cache"

@@ -94,6 +94,13 @@ suites_run()
 	assert_match "$output" $'\n2 passed, 0 failed'
 }
 
+qualifies()
+{
+	"$COPY/scripts/qualify" "$HOSTS" --no-bench --case 'use_srq|counters add up' \
+		--output /root/report.md >/dev/null || fail "$(</root/report.md)"
+	assert_match "$(</root/report.md)" 'hca_id:.*provider=rxe .*2 passed, 0 failed.*The tests: passed'
+}
+
 benchmark_runs()
 {
 	"$COPY/scripts/bench" --hosts "$HOSTS" --rounds 1 --seconds 1 \
@@ -151,6 +158,7 @@ become_host
 on_node 1 become_driver
 
 test_case "suites run, or skip with a reason" driven suites_run
+test_case "one command qualifies the pair, and writes a report" driven qualifies
 test_case "the benchmark runs" driven benchmark_runs
 test_case "a script that fails is reported" driven failure_is_reported
 test_case "a kernel warning is reported" driven warning_is_reported
