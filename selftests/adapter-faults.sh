@@ -30,12 +30,12 @@ small_entries()
 {
 	imitate wqe_size "$1"
 	intact 2 1048576 --size 1M
-	assert_fields "$(<"$DEBUGFS/connections")" "send_sges=$2" "inline=$3"
+	assert_fields "$(established)" "send_sges=$2" "inline=$3"
 }
 
 srq_follows_credits()
 {
-	o2ibctl ping "$PEER" >/dev/null
+	on_node 1 o2ibctl ping "$PEER" >/dev/null
 	wait_for 60 interface_has conns 6
 	assert_fields "$(<"$DEBUGFS/pollers")" srq_level=258 srq_ceiling=$((6 * 258))
 }

@@ -28,7 +28,7 @@ choices()
 {
 	local connection sges=${SGES[$ADAPTER]} level=0
 
-	connection=$(<"$DEBUGFS/connections")
+	connection=$(established)
 	interface_has provider "$ADAPTER"
 	assert_fields "$connection" "send_sges=$sges" "inline=$([[ $ADAPTER == mlx5 ]] && echo 320 || echo 0)"
 	assert_ge "$(field "$connection" send_slots)" $((8 * (256 / sges + 1))) "the slots for 8 MiB"

@@ -42,12 +42,12 @@ all_on()
 	done
 }
 
-# off FILE KEY=VALUE [COUNTER VALUE]
+# off KEY=VALUE [COUNTER VALUE]
 off()
 {
 	traffic
-	assert_fields "$(<"$DEBUGFS/$1")" "$2"
-	[[ -z ${ADAPTER-} || $# == 2 ]] || assert_eq "$(imitated "$3")" "$4" "$3"
+	assert_fields "$(established; cat "$DEBUGFS"/{interfaces,pollers})" "$1"
+	[[ -z ${ADAPTER-} || $# == 1 ]] || assert_eq "$(imitated "$2")" "$3" "$2"
 }
 
 all_signalled()
@@ -61,12 +61,12 @@ all_signalled()
 }
 
 test_case "the defaults" with_nodes "${FEW[@]}" all_on
-test_case "use_inline=0" with_nodes "${FEW[@]}" use_inline=0 off connections inline=0 inline_sends 0
-test_case "use_srq=0" with_nodes "${FEW[@]}" use_srq=0 off pollers srq_level=0
+test_case "use_inline=0" with_nodes "${FEW[@]}" use_inline=0 off inline=0 inline_sends 0
+test_case "use_srq=0" with_nodes "${FEW[@]}" use_srq=0 off srq_level=0
 test_case "use_remote_invalidate=0, on one node" \
 	with_nodes "${FEW[@]}" use_remote_invalidate=$((NODE - 1)) \
-	off interfaces remote_invalidations=0 invalidating_sends 0
-test_case "max_send_sge=1" with_nodes "${FEW[@]}" max_send_sge=1 off connections send_sges=1 most_sges 1
+	off remote_invalidations=0 invalidating_sends 0
+test_case "max_send_sge=1" with_nodes "${FEW[@]}" max_send_sge=1 off send_sges=1 most_sges 1
 test_case "signal_all=1" with_nodes "${FEW[@]}" signal_all=1 all_signalled
-test_case "bundle=0" with_nodes "${FEW[@]}" bundle=0 off interfaces bundled=0
+test_case "bundle=0" with_nodes "${FEW[@]}" bundle=0 off bundled=0
 run_cases

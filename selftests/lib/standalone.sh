@@ -103,6 +103,12 @@ interface_has()
 	[[ $(field "$(<"$DEBUGFS/interfaces")" "$1") == "$2" ]]
 }
 
+# Prints the records of the connections that are established.
+established()
+{
+	grep ' state=established ' "$DEBUGFS/connections"
+}
+
 # Whether nothing is left of any connection.
 no_connections()
 {
