@@ -53,15 +53,15 @@ enum Role {
     Sink(RemoteDesc, Ends),
 }
 
-/// Where a sink's partial first and last pages are written. In a bounce page, each keeps its offset.
+/// Where a sink's partial first and last pages are written. Each keeps its offset in the page.
 #[derive(Clone, Copy, PartialEq)]
 enum Ends {
     /// In place.
     Direct,
     /// In one bounce page, for a sink that spans one page more than an MR.
     Shared,
-    /// In a bounce page each. swiotlb moves a partial page to any 2 KiB boundary, which leaves a gap
-    /// that no MR can have, but keeps a whole page aligned.
+    /// In a bounce page each. swiotlb moves a partial page to any 2 KiB boundary, which leaves a
+    /// gap that no MR can have, but keeps a whole page aligned.
     Separate,
 }
 

@@ -106,7 +106,7 @@ impl<O: ConnOwner> ConnQp<O> {
         })
     }
 
-    /// A failed adapter shows in other errors before it is acted on, and those would blame the peer.
+    /// A failed adapter shows in other errors before it is acted on, which would blame the peer.
     #[cold]
     pub(super) fn root_cause(&self, seen: Cause) -> Cause {
         match self.reservation.cq().fault() {

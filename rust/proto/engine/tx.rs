@@ -205,8 +205,8 @@ pub trait Tx<R>: Sized {
         self.data_len() > LARGE
     }
 
-    /// Whether its last work request is signalled wherever it stands in a doorbell. Otherwise a send
-    /// queue full of writes would run empty before any of its slots came back.
+    /// Whether its last work request is signalled wherever it stands in a doorbell. Otherwise a
+    /// send queue full of writes would run empty before any of its slots came back.
     fn is_signalled(&self) -> bool {
         matches!(self.state().op, TxOp::End(..)) && self.is_large()
     }
