@@ -95,8 +95,11 @@ static int __init imitation_init(void)
 	send_provide(&o2ib_imitation);
 	mr_provide(&o2ib_imitation);
 
-	/* As in mlx4_ib_qp_event() and mlx5_ib_qp_event(), which queue each event there. */
-	event_queue = alloc_ordered_workqueue("o2ib_imitation", 0);
+	/*
+	 * As in mlx4_ib_qp_event() and mlx5_ib_qp_event(), which queue each event there.
+	 * Destroying a queue pair waits for it, and consumers do that while memory is reclaimed.
+	 */
+	event_queue = alloc_ordered_workqueue("o2ib_imitation", WQ_MEM_RECLAIM);
 	if (!event_queue)
 		return -ENOMEM;
 	err = dma_start(&o2ib_imitation);
