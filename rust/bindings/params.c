@@ -56,6 +56,7 @@ module_param_string(test_stall, o2ib_param_test_stall, sizeof(o2ib_param_test_st
 MODULE_PARM_DESC(test_stall, "the point at which threads wait until this changes");
 #endif
 
+MODULE_VERSION(O2IB_VERSION);
 MODULE_INFO(kernel_crate, KO2IBLND_KERNEL_CRATE);
 MODULE_INFO(rdma_stack, KO2IBLND_RDMA_STACK);
 

@@ -2,6 +2,9 @@
 #ifndef KO2IBLND_PARAMS_H
 #define KO2IBLND_PARAMS_H
 
+/* The same as in rust/tools/Cargo.toml, which a test of o2ibctl checks. */
+#define O2IB_VERSION "0.1.0"
+
 #define O2IB_DECLARE_int(name) extern int name
 #define O2IB_DECLARE_tos(name) extern int name
 #define O2IB_DECLARE_uint(name) extern unsigned int name

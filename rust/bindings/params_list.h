@@ -47,6 +47,7 @@ PARAM(bundle, int, 1, 0644, "let small messages share a send, if the peer takes 
 PARAM(max_conns, uint, 131072, 0644, "most connections per interface");
 PARAM(max_conns_per_peer, uint, 1024, 0644, "most connections per peer");
 PARAM(max_handshakes, uint, 4096, 0644, "most incoming handshakes under way per interface");
+PARAM(max_history, uint, 16384, 0444, "most peers per interface whose past is remembered");
 PARAM(max_pool_mb, uint, 1024, 0444, "MiB to which each pool may grow");
 PARAM(pool_idle, uint, 300, 0644, "seconds that a pool keeps what it has grown and doesn't use");
 

@@ -22,6 +22,7 @@ mod workqueues;
 // What the parts below share.
 mod hca;
 mod ni;
+mod past;
 
 // Descriptors and their pools.
 mod pool;

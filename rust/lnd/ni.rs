@@ -3,15 +3,16 @@
 //! A network interface, as its peers, connections and CPU partitions see it.
 
 use super::{
+    past::Past,
     settings::Settings,
-    stats::{Counters, FaultCounts, History},
+    stats::{FaultCounts, History},
     workqueues::Workqueues,
 };
 use crate::{
     os::{mem, net::Namespace, params, time, wait::UseCount},
     proto::{
         handshake::{LocalConfig, MAX_DEPTH, MIN_DEPTH},
-        health::Outcome,
+        health::{Cause, Outcome},
         nid::Nid,
         tunables::Deadlines,
         wire::Endpoint,
@@ -56,6 +57,21 @@ pub(crate) trait Ni: Send + Sync + Sized + 'static {
 
     /// Whether `error`, from using a port of its address, is for want of that port.
     fn lacks_port(&self, error: Error) -> bool;
+
+    /// Whether `peer` is in its table.
+    fn has_peer(&self, peer: Nid) -> bool;
+
+    /// Adds the end of a connection, or of an attempt at one, to the past of `peer`.
+    ///
+    /// It waits for any reader of the statistics.
+    fn remember_close(&self, peer: Nid, established: bool, cause: Cause) {
+        if cause != Cause::Shutdown {
+            let mut past = self.context().past.lock();
+
+            // Without memory, only the interface's own records have it.
+            let _ = past.closed(peer, established, cause, |nid| self.has_peer(nid));
+        }
+    }
 }
 
 /// The data that the parts of an interface share.
@@ -78,10 +94,10 @@ pub(crate) struct Context {
     pub(super) faults: Arc<FaultCounts>,
     #[pin]
     pub(super) history: History,
-    /// The counters of connections that are gone. Held while summing the others', so that none is
-    /// counted twice or missed.
+    /// Held while summing the counters of live connections, so that none is counted twice or
+    /// missed.
     #[pin]
-    pub(super) past_counters: Mutex<Counters>,
+    pub(super) past: Mutex<Past>,
 }
 
 impl Context {
@@ -115,7 +131,7 @@ impl Context {
             handshakes,
             faults,
             history <- History::new(),
-            past_counters <- new_mutex!(Counters::default()),
+            past <- new_mutex!(Past::new()),
         }))
     }
 

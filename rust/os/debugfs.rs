@@ -27,6 +27,22 @@ impl Text<'_> {
             false => Ok(()),
         }
     }
+
+    /// Reports a full buffer at once, unless it has room for `len` bytes for each of `lines`.
+    ///
+    /// The buffer begins as a page and is doubled, so without this a long text is produced up to
+    /// three times over.
+    pub(crate) fn reserve(&mut self, mut lines: impl Iterator, len: usize) -> fmt::Result {
+        // SAFETY: `raw` is the file that `self.file` borrows, which is locked.
+        let (size, count) = unsafe { ((*self.raw).size, (*self.raw).count) };
+
+        if lines.nth(size.saturating_sub(count) / len.max(1)).is_none() {
+            return Ok(());
+        }
+        // SAFETY: As above. This marks an overflow, after which the buffer is discarded unread.
+        unsafe { (*self.raw).count = size };
+        Err(fmt::Error)
+    }
 }
 
 /// A file that shows some of a `T`.

@@ -43,6 +43,13 @@ macro_rules! getter {
 
 bindings::for_each_param!(getter);
 
+/// The module's version, as `modinfo` shows it.
+pub(crate) fn version() -> &'static str {
+    let text = core::str::from_utf8(bindings::O2IB_VERSION);
+
+    text.unwrap_or_default().trim_end_matches('\0')
+}
+
 /// Whether this kernel's `char` is signed, on which the meaning of `cksum` depends.
 pub(crate) fn char_is_signed() -> bool {
     // SAFETY: The helper only returns a constant.

@@ -11,6 +11,7 @@
 #![allow(dead_code, unreachable_pub)]
 
 pub mod checksum;
+pub mod closes;
 pub mod cm;
 pub mod codec;
 pub mod credits;

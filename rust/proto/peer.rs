@@ -31,6 +31,18 @@ pub enum RemoteReject {
     Other(i32),
 }
 
+/// What InfiniBand's CM means by the reason in a reject.
+fn cm_reason(status: i32) -> &'static str {
+    match status {
+        1..=3 | 27 => "its CM is out of resources",
+        4 => "its CM gave up waiting",
+        12..=23 => "its CM finds the path invalid",
+        26 => "its port does not take the path's MTU",
+        28 => "no o2ib driver listens at that address, or it has no route back",
+        _ => "its CM refused",
+    }
+}
+
 impl fmt::Display for RemoteReject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reject = match *self {
@@ -41,7 +53,12 @@ impl fmt::Display for RemoteReject {
                 return f
                     .write_str("nothing listens there (driver not up, or another service port)")
             }
-            Self::Other(status) => return write!(f, "transport status {status}"),
+            Self::Other(errno @ ..0) => {
+                return write!(f, "the transport reports {}", errno::Described(errno))
+            }
+            Self::Other(status) => {
+                return write!(f, "{} (transport status {status})", cm_reason(status))
+            }
         };
 
         match reject.why {
@@ -60,7 +77,9 @@ impl fmt::Display for RemoteReject {
                 write!(f, "it needs queue_depth {}", reject.limits.depth)
             }
             RejectReason::EARLY => f.write_str("its interface has not started"),
-            RejectReason(code) => write!(f, "reason {code}"),
+            RejectReason(code) => {
+                write!(f, "it gives a reason that this driver doesn't know, {code}")
+            }
         }
     }
 }

@@ -171,6 +171,14 @@ impl<K: Ord, V> RBTree<K, V> {
         Some(unsafe { &(*Node::<K, V>::of(self.find(key)?)).value })
     }
 
+    /// The value of `key`, for changing it.
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        let links = self.find(key)?;
+
+        // SAFETY: `find` returns a node of this tree, which is borrowed exclusively.
+        Some(unsafe { &mut (*Node::<K, V>::of(links)).value })
+    }
+
     /// The least key that is not below `key`.
     pub fn cursor_lower_bound(&self, key: &K) -> Option<Cursor<'_, K, V>> {
         // SAFETY: It is null or a node of the tree, which is borrowed.

@@ -45,6 +45,7 @@ pub(in crate::lnd) struct Gauges {
     pub(in crate::lnd) cpu: Option<u32>,
     pub(in crate::lnd) extended: bool,
     pub(in crate::lnd) stalled_ms: u64,
+    pub(in crate::lnd) oldest_ms: u64,
     pub(in crate::lnd) memory: usize,
 }
 
@@ -155,6 +156,9 @@ impl<O: ConnOwner> Channel<O> {
         let (send_slots, send_slots_free, queue_bytes) =
             (sends.capacity(), sends.room(), sends.footprint());
         let (send_sges, inline) = (sends.costs().sges, sends.inline());
+        // Most of a server's connections are idle, and their queues need no search.
+        let busy = engine.queued() > 0 || engine.awaiting() > 0 || credits.sends() > 0;
+        let oldest = busy.then(|| engine.oldest(sends.oldest())).flatten();
         let memory = size_of::<Conn<O>>()
             + size_of::<Self>()
             + queue_bytes
@@ -180,6 +184,7 @@ impl<O: ConnOwner> Channel<O> {
             stalled_ms: self
                 .stalled_since
                 .map_or(0, |since| now.millis_since(since)),
+            oldest_ms: oldest.map_or(0, |(since, _)| now.millis_since(since)),
             memory,
         }
     }

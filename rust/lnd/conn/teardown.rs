@@ -122,6 +122,9 @@ impl<O: ConnOwner> Conn<O> {
             "a connection lost track of a message",
         );
         self.cpt.purge();
+        // Last, so that no reconnection waits for a reader.
+        self.interface()
+            .remember_close(self.peer.nid(), last_heard.is_some(), cause);
     }
 
     /// Whether every completion of the queue pair has been handled.
@@ -186,12 +189,15 @@ impl<O: ConnOwner> Conn<O> {
     }
 
     fn destroy(self: &Arc<Self>, control: &mut Control, cause: Cause) {
-        let mut past = self.context().past_counters.lock();
+        let nid = self.peer.nid();
+        let mut past = self.context().past.lock();
         let channel = self.state.lock().channel.take();
         let mut unrevoked = Fifo::default();
         let channel = channel.map(|mut channel| {
             unrevoked = channel.unrevoked.take_all();
-            past.add(&channel.traffic(Time::now()));
+            let traffic = channel.traffic(Time::now());
+
+            past.count(nid, |counters| counters.add(&traffic));
             channel
         });
         drop(past);
@@ -201,10 +207,10 @@ impl<O: ConnOwner> Conn<O> {
             .unwrap_or_default();
         control.id = None;
         if !remains.is_empty() {
-            let mut past = self.context().past_counters.lock();
+            let mut past = self.context().past.lock();
 
             for tx in remains.items() {
-                tx.count_in(&mut past);
+                past.count(nid, |counters| tx.count_in(counters));
             }
         }
         for tx in unrevoked.chain(remains) {

@@ -6,11 +6,21 @@ use crate::{
     lnd::{
         interface::{Interface, Upper},
         stats::{CloseEvent, FaultCounts},
+        walk,
     },
-    os::debugfs::Text,
+    os::{debugfs::Text, task},
     proto::{health::Cause, nid::Nid, reject::RejectReason},
 };
 use core::fmt;
+
+/// Shows microseconds as seconds.
+struct Seconds(u64);
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:06}", self.0 / 1_000_000, self.0 % 1_000_000)
+    }
+}
 
 pub(super) fn counters<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
     let counts = interface.context.history.counts();
@@ -46,12 +56,7 @@ pub(super) fn closes<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> 
     let nid = interface.nid();
 
     for (micros, event) in interface.context.history.latest() {
-        write!(
-            out,
-            "ni={nid} time={}.{:06} ",
-            micros / 1_000_000,
-            micros % 1_000_000
-        )?;
+        write!(out, "ni={nid} time={} ", Seconds(micros))?;
         match event {
             CloseEvent::Closed(peer, cause) => writeln!(
                 out,
@@ -71,6 +76,28 @@ pub(super) fn closes<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> 
                 )?
             }
         }
+    }
+    Ok(())
+}
+
+pub(super) fn peer_closes<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    let past = &interface.context.past;
+
+    for nid in walk::by_key(|from| past.lock().nid_from(from)) {
+        for close in past.lock().peer(nid).iter().flat_map(|it| it.closes.iter()) {
+            fields!(
+                out,
+                ni = interface.nid(),
+                peer = nid,
+                time = Seconds(close.first),
+                last_time = Seconds(close.last),
+                count = close.count,
+                established = u8::from(close.established),
+                reason = close.cause.name(),
+            )?;
+            writeln!(out, " detail=\"{}\"", close.cause)?;
+        }
+        task::yield_if_due();
     }
     Ok(())
 }

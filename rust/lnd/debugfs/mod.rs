@@ -27,7 +27,10 @@ use super::{
     dev,
     interface::{Interface, Upper},
 };
-use crate::os::debugfs::{Directory, File, Text};
+use crate::os::{
+    debugfs::{Directory, File, Text},
+    params,
+};
 use core::fmt;
 use kernel::{prelude::*, sync::Arc};
 
@@ -56,6 +59,16 @@ impl<U: Upper> File<Registry<U>> for UpperName {
 
     fn show(_: &Registry<U>, out: &mut Text<'_>) -> fmt::Result {
         writeln!(out, "{}", U::NAME)
+    }
+}
+
+struct Version;
+
+impl<U: Upper> File<Registry<U>> for Version {
+    const NAME: &'static CStr = c"version";
+
+    fn show(_: &Registry<U>, out: &mut Text<'_>) -> fmt::Result {
+        writeln!(out, "{}", params::version())
     }
 }
 
@@ -97,14 +110,17 @@ pub(super) fn publish<U: Upper>(registry: Arc<Registry<U>>) -> Result<Directory<
     let mut directory = Directory::new(c"ko2iblnd", registry)?;
 
     directory.add::<UpperName>();
+    directory.add::<Version>();
     per_interface!(directory, c"interfaces", traffic::interfaces);
     per_interface!(directory, c"peers", traffic::peers);
+    per_interface!(directory, c"past_peers", traffic::past_peers);
     per_interface!(directory, c"connections", traffic::connections);
     per_interface!(directory, c"latency", traffic::latency);
     per_interface!(directory, c"pools", resources::pools);
     per_interface!(directory, c"pollers", resources::pollers);
     per_interface!(directory, c"counters", closes::counters);
     per_interface!(directory, c"closes", closes::closes);
+    per_interface!(directory, c"peer_closes", closes::peer_closes);
     #[cfg(ko2iblnd_test)]
     {
         directory.add::<SelfTest>();

@@ -8,9 +8,10 @@ use crate::{
         interface::{Interface, InterfaceConn, Upper},
         ni::Ni,
         stats::Counters,
+        walk,
     },
     os::{debugfs::Text, params, task, time::Time},
-    proto::{cm::State, peer::Role},
+    proto::{cm::State, nid::Nid, peer::Role},
 };
 use core::fmt;
 use kernel::sync::Arc;
@@ -26,6 +27,9 @@ struct Totals {
     queued: usize,
     /// The longest stall under way.
     stalled_ms: u64,
+    awaiting: u64,
+    oldest_ms: u64,
+    extended: bool,
     memory: usize,
 }
 
@@ -39,6 +43,9 @@ impl Totals {
             self.queued += summary.gauges.queued;
             self.memory += summary.gauges.memory;
             self.stalled_ms = self.stalled_ms.max(summary.gauges.stalled_ms);
+            self.awaiting += u64::from(summary.gauges.awaiting);
+            self.oldest_ms = self.oldest_ms.max(summary.gauges.oldest_ms);
+            self.extended |= summary.gauges.extended;
             if summary.phase == State::Established {
                 self.established += 1;
                 self.credits += u64::from(summary.gauges.credits);
@@ -51,13 +58,28 @@ impl Totals {
     /// With the traffic of the interface's past connections too.
     #[inline(never)]
     fn of_interface<U: Upper>(interface: &Interface<U>) -> Self {
-        let past = interface.context.past_counters.lock();
+        let past = interface.context.past.lock();
         let mut totals = Self {
-            traffic: *past,
+            traffic: past.traffic,
             ..Self::default()
         };
 
         totals.add(interface.conns());
+        totals
+    }
+
+    /// With the traffic of the peer's past connections too.
+    #[inline(never)]
+    fn of_peer<U: Upper>(interface: &Interface<U>, nid: Nid) -> Self {
+        let past = interface.context.past.lock();
+        let mut totals = Self::default();
+
+        if let Some(peer) = past.peer(nid) {
+            totals.traffic = peer.traffic;
+        }
+        if let Some(peer) = interface.peers.get(nid) {
+            totals.add(peer.conns());
+        }
         totals
     }
 }
@@ -70,6 +92,7 @@ pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>)
     let totals = Totals::of_interface(interface);
     let shared = resources.as_deref().map_or(0, resources::memory);
     let (credits, sizes) = (settings.credits, settings.sizes);
+    let remembered = interface.context.past.lock().len();
     let active = interface.peers.all().filter(|it| it.summary().is_active());
 
     fields!(
@@ -77,10 +100,12 @@ pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>)
         ni = interface.nid(),
         netdev = link.name,
         device = Maybe(hca.map(|hca| hca.device())),
+        port = Maybe(hca.map(|hca| hca.port)),
         transport = Maybe(transport),
         provider = Maybe(hca.map(|hca| hca.device().provider().name())),
         numa_node = Maybe(hca.and_then(|hca| hca.device().numa_node())),
         link = if usable { "up" } else { "down" },
+        down_reason = Maybe(dev.down_reason()),
         netdev_mtu = link.mtu,
         service = dev.local.port(),
         stamp = interface.context.endpoint.incarnation,
@@ -97,6 +122,7 @@ pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>)
         keepalive = params::keepalive(),
         partitions = interface.context.cpt_cpus.len(),
         peers = active.count(),
+        past_peers = remembered,
         conns = totals.established,
         handshakes = interface.context.handshakes.count(),
         memory = totals.memory + shared,
@@ -106,12 +132,12 @@ pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>)
 
 pub(super) fn peers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
     for peer in interface.peers.all() {
-        let (summary, mut totals) = (peer.summary(), Totals::default());
+        let summary = peer.summary();
 
         if !summary.is_active() {
             continue;
         }
-        totals.add(peer.clone().conns());
+        let totals = Totals::of_peer(interface, peer.nid);
         fields!(
             out,
             ni = interface.nid(),
@@ -120,9 +146,12 @@ pub(super) fn peers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> f
             attempts = summary.attempts,
             waiting = summary.waiting,
             depth = totals.depth.unwrap_or(0),
+            extended = u8::from(totals.extended),
             credits = totals.credits,
             queued = totals.queued,
+            awaiting = totals.awaiting,
             stalled_ms = totals.stalled_ms,
+            oldest_ms = totals.oldest_ms,
             memory = totals.memory,
         )?;
         writeln!(out, " {}", totals.traffic)?;
@@ -130,7 +159,21 @@ pub(super) fn peers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> f
     Ok(())
 }
 
+pub(super) fn past_peers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    for nid in walk::by_key(|from| interface.context.past.lock().nid_from(from)) {
+        let traffic = Totals::of_peer(interface, nid).traffic;
+
+        writeln!(out, "ni={} peer={nid} {traffic}", interface.nid())?;
+        task::yield_if_due();
+    }
+    Ok(())
+}
+
 pub(super) fn connections<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
+    /// Less than the keys of a line alone take.
+    const LINE: usize = 400;
+
+    out.reserve(interface.conns(), LINE)?;
     for conn in interface.conns() {
         let summary = conn.summary();
         let (config, gauges) = (&summary.config, &summary.gauges);
@@ -165,6 +208,7 @@ pub(super) fn connections<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>
             send_sges = gauges.send_sges,
             inline = gauges.inline,
             stalled_ms = gauges.stalled_ms,
+            oldest_ms = gauges.oldest_ms,
             memory = gauges.memory,
         )?;
         writeln!(out, " {}", summary.traffic)?;

@@ -6,7 +6,7 @@
 //! interfaces into line. It lets go of a device that is being removed, and takes up whichever
 //! device has the address when there is one again.
 
-use super::{binding::Unbound, Control, Dev, DevUser};
+use super::{binding::Unbound, trouble::Trouble, Control, Dev, DevUser};
 use crate::{
     os::{
         log,
@@ -16,7 +16,6 @@ use crate::{
     },
     proto::health::{Cause, Fault},
 };
-use core::fmt;
 use kernel::{
     sync::{atomic::Full, Arc},
     workqueue::WorkItem,
@@ -89,21 +88,19 @@ impl<I: DevUser> Dev<I> {
     pub(super) fn judge_link(&self, control: &Control<I>) {
         let link = self.find_link();
         let attached = self.interfaces().all(|it| it.is_attached());
-        let trouble: Option<&dyn fmt::Display> = match (link, &control.binding) {
-            (None, _) => Some(&"the interface is gone"),
-            (Some(link), _) if !link.up => Some(&"the link is down"),
-            (Some(link), _) if !link.has_address => Some(&Unbound::NoAddress),
-            (_, Err(why)) => Some(why),
-            (_, Ok(on)) if !on.hca.device().is_active(on.hca.port) => {
-                Some(&"its RDMA port is not active")
-            }
-            _ if !attached => Some(&"its pools could not be set up"),
+        let trouble = match (link, &control.binding) {
+            (None, _) => Some(Trouble::NoNetdev),
+            (Some(link), _) if !link.up => Some(Trouble::LinkDown),
+            (Some(link), _) if !link.has_address => Some(Trouble::Unbound(Unbound::NoAddress)),
+            (_, Err(why)) => Some(Trouble::Unbound(*why)),
+            (_, Ok(on)) if !on.hca.device().is_active(on.hca.port) => Some(Trouble::PortDown),
+            _ if !attached => Some(Trouble::NoPools),
             _ => None,
         };
 
         let mut view = self.view.lock();
         view.link = link.unwrap_or(Link::absent(view.link.name));
-        if core::mem::replace(&mut view.usable, trouble.is_none()) == trouble.is_none() {
+        if core::mem::replace(&mut view.trouble, trouble).is_none() == trouble.is_none() {
             return;
         }
         drop(view);

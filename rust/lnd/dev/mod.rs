@@ -11,11 +11,15 @@
 mod binding;
 mod check;
 mod registry;
+mod trouble;
 
 pub(crate) use registry::DevRef;
 pub(super) use registry::Registry;
 
-use self::binding::{Binding, Unbound};
+use self::{
+    binding::{Binding, Unbound},
+    trouble::Trouble,
+};
 use super::{hca::Hca, ni::Ni, settings, walk, workqueues::Workqueues};
 use crate::{
     os::{
@@ -74,7 +78,7 @@ struct View<I: DevUser> {
     /// In the order of their serials.
     interfaces: KVec<(u64, Arc<I>)>,
     link: Link,
-    usable: bool,
+    trouble: Option<Trouble>,
 }
 
 impl<I: DevUser> Unpin for View<I> {}
@@ -117,7 +121,7 @@ impl<I: DevUser> Dev<I> {
         let view = View {
             interfaces: KVec::new(),
             link: Link::absent(name),
-            usable: true,
+            trouble: None,
         };
         let dev = mem::arc(pin_init!(Self {
             workqueues,
@@ -169,7 +173,12 @@ impl<I: DevUser> Dev<I> {
     pub(super) fn link(&self) -> (Link, bool) {
         let view = self.view.lock();
 
-        (view.link, view.usable)
+        (view.link, view.trouble.is_none())
+    }
+
+    /// A word for why it can carry no traffic, if it can't.
+    pub(super) fn down_reason(&self) -> Option<&'static str> {
+        self.view.lock().trouble.map(Trouble::name)
     }
 
     /// What the IP interface was last seen to be called.

@@ -196,6 +196,10 @@ impl<U: Upper> Ni for Interface<U> {
         Interface::timeout(self)
     }
 
+    fn has_peer(&self, peer: Nid) -> bool {
+        self.peers.get(peer).is_some()
+    }
+
     fn local(&self) -> LocalConfig {
         let most = self.resources().map_or(MAX_DEPTH, |on| on.hca.max_depth());
 

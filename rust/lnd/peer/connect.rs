@@ -54,6 +54,7 @@ impl<I: PeerOwner> Peer<I> {
 
             log::problem!("cannot connect to {}: {cause}", self.nid);
             self.interface.context().history.closed(self.nid, cause);
+            self.interface.remember_close(self.nid, false, cause);
             self.conclude(failing, cause, None);
         }
         true

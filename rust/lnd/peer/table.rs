@@ -65,7 +65,6 @@ impl<I: PeerOwner> Peers<I> {
     }
 
     /// The peer `nid`, which may leave the table at any time.
-    #[cfg(ko2iblnd_lnet)]
     pub(in crate::lnd) fn get(&self, nid: Nid) -> Option<Arc<Peer<I>>> {
         self.bucket(nid)?.lock().0.get(&nid).cloned()
     }

@@ -43,15 +43,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         self.timers.last_heard
     }
 
-    /// Fails if a message has taken more than `timeout` seconds, and otherwise returns when the
-    /// oldest will have. `posted` is the earliest [`since`](super::TxState::since) in the send
-    /// queue.
-    pub fn check_deadlines(
-        &self,
-        now: T::Time,
-        timeout: u32,
-        posted: Option<T::Time>,
-    ) -> Result<Option<T::Time>, Cause> {
+    /// Since when the oldest message has waited, and for what. `posted` is the earliest
+    /// [`since`](super::TxState::since) in the send queue.
+    pub fn oldest(&self, posted: Option<T::Time>) -> Option<(T::Time, Stage)> {
         let since = |tx: &T| tx.state().since;
         let queued = self.unposted().into_iter().flat_map(|queue| queue.items());
         let stages = [
@@ -59,12 +53,22 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             (self.replies.waiting().map(since).min(), Stage::Answer),
             (queued.map(since).min(), Stage::Queued),
         ];
-        let oldest = stages
+
+        stages
             .into_iter()
             .filter_map(|(since, stage)| Some((since?, stage)))
-            .min_by_key(|(since, _)| *since);
+            .min_by_key(|(since, _)| *since)
+    }
 
-        let Some((since, stage)) = oldest else {
+    /// Fails if a message has taken more than `timeout` seconds, and otherwise returns when the
+    /// [`oldest`](Self::oldest) will have.
+    pub fn check_deadlines(
+        &self,
+        now: T::Time,
+        timeout: u32,
+        posted: Option<T::Time>,
+    ) -> Result<Option<T::Time>, Cause> {
+        let Some((since, stage)) = self.oldest(posted) else {
             return Ok(None);
         };
         let deadline = since.after(Deadlines::new(timeout).message);

@@ -123,7 +123,7 @@ fn an_error_number_is_shown_with_its_meaning() {
 
     assert_eq!(shown(-12), "error -12 (out of memory)");
     assert_eq!(shown(-600), "error -600");
-    assert_eq!(explained.count(), 23);
+    assert_eq!(explained.count(), 26);
     assert_says(Cause::Local("bind", -98), "error -98 (address in use)");
     assert_eq!(
         Cause::Rejected(RemoteReject::PortTaken).to_string(),

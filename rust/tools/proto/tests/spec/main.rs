@@ -3,6 +3,7 @@
 //! Tests of `rust/proto` against the protocol as the C driver speaks it.
 
 mod captured;
+mod closes;
 mod cm;
 mod common;
 mod credits;

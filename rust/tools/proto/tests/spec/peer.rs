@@ -125,12 +125,16 @@ fn each_reject_has_its_retry() {
         (because(RejectReason::FATAL), None, "unacceptable"),
         (because(RejectReason::NO_RESOURCES), None, "resources"),
         (because(RejectReason::EARLY), None, "not started"),
-        (because(RejectReason::INVALID_SRV_ID), None, "reason 8"),
+        (
+            because(RejectReason::INVALID_SRV_ID),
+            None,
+            "doesn't know, 8",
+        ),
         (RemoteReject::NoListener, None, "nothing listens"),
         (
             RemoteReject::Other(-104),
             Some((V2, 0, 32, 257)),
-            "status -104",
+            "connection reset",
         ),
         (RemoteReject::Other(28), None, "status 28"),
     ];
