@@ -11,6 +11,8 @@
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=selftests/lib/peer.sh
 source "$SELFTESTS/lib/peer.sh"
+# shellcheck source=selftests/lib/terminal.sh
+source "$SELFTESTS/lib/terminal.sh"
 
 add_addresses 192.0.2.{11..29}
 ulimit -n 65536
@@ -39,6 +41,30 @@ is_listed_whole()
 	assert_eq "$(o2ibctl peers --json | grep -o '"peer":' | wc -l)" 20 "the peers"
 }
 
+top_scrolls_and_filters()
+{
+	in_terminal 12 'o2ibctl top --sort nid'
+	wait_for 60 shows "eth0 +$DRIVER@o2ib +up +20 .*CREDITS.192.0.2.10@.*Rows 1-4 of 20"
+	tmux send-keys Down NPage
+	wait_for 60 shows 'CREDITS.192.0.2.15@.*Rows 6-9 of 20'
+	tmux send-keys End
+	wait_for 60 shows '192.0.2.29@.*Rows 17-20 of 20'
+	tmux send-keys / 2 . 2 3 Enter
+	wait_for 60 shows 'CREDITS.192.0.2.23@.*Rows 1-1 of 1 +Filter: 2.23'
+}
+
+# The times are for reading, and decide nothing.
+is_summed_up()
+{
+	local TIMEFORMAT='took %R s'
+
+	time assert_match "$(o2ibctl stats)" "$CROWD connections: see o2ibctl peers"
+	time o2ibctl stats --json >/tmp/stats.json
+	assert_eq "$(grep -o '"role":' /tmp/stats.json | wc -l)" "$CROWD" "the connections in JSON"
+	time assert_match "$(o2ibctl top)" 'Peers: 20 '
+	time assert_match "$(o2ibctl stats --prometheus)" "ko2iblnd_connections[^ ]* $CROWD"
+}
+
 # No disconnect is answered.
 unloads()
 {
@@ -53,6 +79,8 @@ unloads()
 come_and_go()
 {
 	crowd_up
+	is_summed_up
+	top_scrolls_and_filters
 	is_listed_whole
 	unloads
 }

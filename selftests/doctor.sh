@@ -26,7 +26,7 @@ healthy()
 {
 	standalone_up
 	FINDINGS=$(o2ibctl doctor "$PEER")
-	assert_no_match "$FINDINGS" 'PROBLEM|warning'
+	assert_no_match "$FINDINGS" 'PROBLEM|warning|unknown'
 	assert_match "$FINDINGS" "RDMA device rdma0.*$PEER answers.*bulk data passes"
 }
 
@@ -158,6 +158,44 @@ modprobes_traps()
 	misread $'\xef\xbb\xbfoptions ko2iblnd ntx=600\n' '' 'byte order mark'
 }
 
+next_load()
+{
+	standalone_up
+	((NODE == 1)) || return 0
+	configure a.conf 'options ko2iblnd ipif_name=eth9'
+	diagnoses problem:next_load 'a.conf:1: the next load will fail on eth9.*no such network'
+	configure a.conf 'install ko2iblnd /usr/sbin/ko2iblnd-probe'
+	finds_only problem:next_load 'runs /usr/sbin/ko2iblnd-probe.*not there'
+}
+
+# overridden TEXT
+overridden()
+{
+	printf %s "$1" >/tmp/lnet.conf
+	finds_only warning:option_overridden \
+		'a.conf:1: peer_credits=32 is overridden at /tmp/lnet.conf:[0-9]+, which gives o2ib 16' \
+		--lnet-conf /tmp/lnet.conf
+}
+
+lnet_conf()
+{
+	local text
+
+	standalone_up peer_credits=32
+	((NODE == 1)) || return 0
+	printf -v text '%s\n' 'net:' '  - net type: o2ib' '    local NI(s):' '      - interfaces:' \
+		'          0: eth0' '        tunables:' '          peer_credits: 16'
+	configure a.conf 'options ko2iblnd peer_credits=32'
+	overridden "${text/eth0/eth0[0]}"
+	overridden "${text//$'\n'/$'\t# why\r\n'}"
+	echo "${text/eth0/ib7}" >/tmp/lnet.conf
+	diagnoses problem:next_load 'lnet.conf:5: .*fail on ib7' --lnet-conf /tmp/lnet.conf
+	echo 'net: [' >/tmp/lnet.conf
+	finds_only problem:lnet_conf 'not YAML' --lnet-conf /tmp/lnet.conf
+	diagnoses unknown:lnet_conf 'Is a directory' --lnet-conf /tmp
+	assert_no_match "$FINDINGS" '"complete":true|"check":"options"'
+}
+
 test_case "healthy nodes have no findings" healthy
 test_case "the module is not loaded" not_loaded
 test_case "the interface has no RDMA device" no_rdma_device
@@ -171,5 +209,7 @@ test_case "the depth is negotiated down" depth_lowered
 test_case "credits run out" credit_starvation
 test_case "modprobe.d has clamped, unknown and invalid options" bad_options
 test_case "modprobe misreads a file" modprobes_traps
+test_case "the next load would fail" next_load
+test_case "lnet.conf overrides modprobe.d" lnet_conf
 test_case "the link is down" link_down
 run_cases

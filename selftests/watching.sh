@@ -26,7 +26,7 @@ files_are_documented()
 		name=${file##*/}
 		entry=$(awk -v what="$file" '/^What:/ { on = $2 == what } on' $ABI)
 		assert_match "$entry" Description: "the entry for $name"
-		[[ $name != @(interfaces|peers|connections) ]] || entry+=$(sed '/^What:/,$d' $ABI)
+		[[ $name != @(interfaces|peers|past_peers|connections) ]] || entry+=$(sed '/^What:/,$d' $ABI)
 		while read -r key; do
 			[[ $entry =~ [[:space:]]${key%=}[[:space:],] ]] || fail "$name has no entry for $key"
 		done < <(sed 's/le_[0-9]*us/le_Nus/g; s/detail=.*/detail=/' "$file" |

@@ -26,6 +26,7 @@ commands()
 	up_with '' ''
 	((NODE == 1)) || return 0
 	assert_match "$(o2ibctl ping "$OTHER")" "answered in .* with $OTHER"
+	assert_match "$(o2ibctl survey)" "LOSS.$OTHER +ok +yes +c +8 +4200 .*Faulty peers: 0 of 1"
 	assert_fails 'node absent' o2ibctl ping 192.0.2.9@o2ib --timeout 60
 	assert_fails lnet_selftest o2ibctl bench "$OTHER"
 	assert_match "$(o2ibctl peers)" "$OTHER +1 +8 "
@@ -34,7 +35,54 @@ commands()
 	assert_eq "$(o2ibctl set timeout=20)" timeout=20
 	o2ibctl stats --prometheus | promtool check metrics
 	FINDINGS=$(o2ibctl doctor "$OTHER")
-	assert_no_match "$FINDINGS" 'PROBLEM|warning'
+	assert_no_match "$FINDINGS" 'PROBLEM|warning|unknown'
+	assert_fails '192.0.2.9@o2ib +absent.*1 of 2' o2ibctl survey '192.0.2.[2,9]'
+}
+
+on_a_node_with_c()
+{
+	up_with '' ''
+	((NODE == 2)) || return 0
+	raises_no_alarm 192.0.2.1
+	assert_match "$FINDINGS" "Lustre's own ko2iblnd is up as $OTHER.*\"lnet_credits\""
+	assert_match "$FINDINGS" '"unknown","check":"traffic".*keeps no statistics.*echoes'
+	finds_only problem:unreachable 'does not answer' 192.0.2.9
+	o2ibctl report --output /tmp/r.tar.gz
+	assert_match "$(tar -xzOf /tmp/r.tar.gz --wildcards '*/lnet/peers')" 192.0.2.1@o2ib
+	tc qdisc change dev eth0 root handle 1: netem loss 3%
+	defer shape eth0
+	diagnoses problem:packet_loss 'packet loss' 192.0.2.1
+}
+
+unreadable_tables()
+{
+	up_with '' ''
+	((NODE == 1)) || return 0
+	mount -t tmpfs none /sys/kernel/debug/lnet
+	defer umount /sys/kernel/debug/lnet
+	diagnoses unknown:lnet_credits 'cannot read /sys/kernel/debug/lnet/peers'
+	assert_no_match "$FINDINGS" '"complete":true'
+}
+
+overridden()
+{
+	lnet_up "rust c" peer_credits=32
+	lnet_add o2ib eth0 --peer-credits 16
+	configure a.conf 'options ko2iblnd peer_credits=32'
+	on_node 1 finds_only warning:option_overridden "by LNet's configuration.* has 16"
+	lnetctl export --backup >/tmp/lnet.conf
+	finds_only warning:option_overridden 'lnet.conf:[0-9]+, which gives o2ib 16' \
+		--lnet-conf /tmp/lnet.conf
+	# lnetctl really cannot read what doctor says that it can't.
+	sed -i 's/^ \{8\}/\t/' /tmp/lnet.conf
+	assert_fails 'token|tab' lnetctl import --show /tmp/lnet.conf
+	diagnoses problem:option_syntax 'indented by tabs.*gives o2ib 16' --lnet-conf /tmp/lnet.conf
+}
+
+healthy_under_load()
+{
+	up_with peer_credits=32 peer_credits=32
+	traffic no_alarm_under_load "$OTHER"
 }
 
 no_net()
@@ -58,7 +106,7 @@ mtu_mismatch()
 
 sees_starvation()
 {
-	[[ $(o2ibctl doctor --json) == *credit_starvation*"$OTHER"* ]]
+	[[ $(o2ibctl doctor --json) == *credit_starvation*"LNet has used all its credits for $OTHER"* ]]
 }
 
 # Node 1 has far more requests to send than LNet has credits, on a link that delays them.
@@ -79,6 +127,10 @@ credit_starvation()
 
 shape eth0
 test_case "every command works, or says what to use" commands
+test_case "doctor and survey on a node that runs C" on_a_node_with_c
+test_case "doctor and survey: no alarm under load" healthy_under_load
+test_case "doctor: LNet's tables cannot be read" unreadable_tables
+test_case "doctor: LNet's configuration overrides modprobe.d" overridden
 test_case "doctor: LNet has no net" no_net
 test_case "doctor: another service port" staged problem:no_listener 'port 988' service=988 ''
 test_case "doctor: a wrong net number" staged problem:wrong_net 'number is not 0' '' '' o2ib1

@@ -7,45 +7,12 @@
 
 # shellcheck source=selftests/interop/lib.sh
 source "$(dirname "$0")/lib.sh"
-
-echo 'options lnet large_router_buffers=256 small_router_buffers=4096' >/etc/modprobe.d/lnet.conf
-
-# LNet starts to forward only after the sum of these two, which is 110 seconds by default.
-start_forwarding()
-{
-	set_parameter lnet alive_router_check_interval 1
-	set_parameter lnet router_ping_timeout 1
-	dmesg --clear
-	lnetctl set routing 1
-	wait_for 150 is_forwarding
-	# The router would take a net for dead after as long a silence.
-	set_parameter lnet router_ping_timeout 300
-}
-
-is_forwarding()
-{
-	[[ $(dmesg) != *'forwarding will be enabled'* || $(dmesg) == *'forwarding enabled'* ]]
-}
+# shellcheck source=selftests/lib/routed.sh
+source "$SELFTESTS/lib/routed.sh"
 
 routed()
 {
-	lnet_up "$1"
-	if ((NODE == 3)); then
-		lnet_add o2ib eth0
-		lnet_add o2ib1 eth1
-		start_forwarding
-	fi
-	barrier
-	if ((NODE == 1)); then
-		lnet_add o2ib eth0
-		lnetctl route add --net o2ib1 --gateway "$(nid 3)"
-	elif ((NODE == 2)); then
-		lnet_add o2ib1 eth1
-		lnetctl route add --net o2ib --gateway "$(nid 3 1)"
-	fi
-	barrier
-	on_node 1 wait_for 90 lnet_ping "$(nid 2 1)"
-
+	routed_up "$1"
 	SERVER=$(nid 2 1) traffic
 	on_node 3 assert_ge "$(lnet_stat route_length)" $((64 << 20)) "the bytes forwarded"
 	assert_eq "$(lnet_stat drop_count)" 0 "the messages dropped"

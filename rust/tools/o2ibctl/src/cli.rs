@@ -2,11 +2,11 @@
 
 //! The command line. The help, the man pages and the completions all come from it.
 
-use crate::{bench, doctor, generate, peers, ping, set, stats, top};
+use crate::{bench, doctor, generate, peers, ping, report, set, stats, survey, top};
 use clap::{Parser, Subcommand};
 
 const EXIT_STATUS: &str = "Exit status: 0 if all is well; 1 if a transfer failed or was corrupt, \
-    doctor found a problem, or the command could not run; 2 for bad usage; 130 if interrupted.";
+    doctor or survey found a problem, or the command could not run; 2 for bad usage; 130 if interrupted.";
 
 /// Test, watch and debug ko2iblnd, the o2ib driver of Lustre's network layer
 #[derive(Parser)]
@@ -28,12 +28,18 @@ pub enum Command {
     Bench(bench::Options),
     /// Show the driver's statistics
     Stats(stats::Options),
-    /// List the peers, with their traffic, stalls and latency
+    /// List the peers, with their traffic, stalls and latency; for some, their last closes too
     Peers(peers::Options),
     /// Watch the peers, busiest or most stalled first
     Top(top::Options),
     /// Find out why traffic fails or is slow, and what to do
     Doctor(doctor::Options),
+    /// Probe many peers at once, and list the faulty ones first
+    Survey(survey::Options),
+    /// Gather what a support ticket needs into one archive
+    Report(report::Options),
+    /// Answer one request for statistics on standard input; o2ibctl.socket runs this
+    Serve,
     /// Change parameters without a reload
     Set(set::Options),
     /// Print the man page or a shell's completions

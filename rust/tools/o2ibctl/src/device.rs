@@ -52,10 +52,9 @@ impl Run {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EPROTO | libc::E2BIG)) => Err(
                 anyhow!("this o2ibctl and the loaded module are of different versions"),
             ),
-            Err(error) if error.raw_os_error() == Some(libc::ENETUNREACH) => Err(anyhow!(
-                "{} is not on this node's net, and a standalone node has no routes",
-                Nid(plan.target)
-            )),
+            Err(error) if error.raw_os_error() == Some(libc::ENETUNREACH) => {
+                Err(anyhow!(Fault::no_route(Nid(plan.target)).message))
+            }
             Err(error) => Err(error).context("the module cannot start the run"),
         }
     }
@@ -131,6 +130,17 @@ impl Fault {
             cause: text(&status.cause),
             message: text(&status.words),
         })
+    }
+
+    pub fn no_route(target: Nid) -> Self {
+        Self {
+            errno: libc::ENETUNREACH,
+            health: None,
+            cause: "no_route".into(),
+            message: format!(
+                "{target} is not on this node's net, and a standalone node has no routes"
+            ),
+        }
     }
 
     /// The user has stopped waiting.

@@ -4,11 +4,14 @@
 
 use crate::{
     debugfs::{self, Record},
-    nid::{self, Nid},
+    nid::Nid,
 };
 use anyhow::Result;
 use serde::Serialize;
 use std::{collections::BTreeMap, time::Instant};
+
+/// A message that has waited so long shows a peer to be hung. No queue on a working node is as long.
+pub const HUNG_MS: u64 = 8000;
 
 /// The peers' records at one moment, by interface and peer.
 pub struct Sample {
@@ -25,10 +28,16 @@ pub struct Load {
     pub sent_bytes_per_s: f64,
     pub received_bytes_per_s: f64,
     pub messages_per_s: f64,
-    /// The share of the time for which its connections waited for credits.
+    /// The share of the time for which its connections waited for credits, or all of it if
+    /// a message waited throughout and next to nothing moved.
     pub stalled_percent: f64,
-    /// The longest such wait that is under way.
+    /// The share for credits alone.
+    #[serde(skip)]
+    pub starved_percent: f64,
+    /// The longest wait for credits that is under way.
     pub stalled_ms: u64,
+    /// How long its oldest message has waited, for anything.
+    pub oldest_ms: u64,
     pub queued: u64,
     pub credits: u64,
 }
@@ -39,27 +48,36 @@ pub fn queued(peer: &Record) -> u64 {
 }
 
 impl Load {
-    fn new(now: &Record, before: Option<&Record>, seconds: f64) -> Self {
-        // A peer's counters fall when one of its connections closes.
-        let rate = |key| {
-            let before = before.map_or(0, |record| record.number(key));
-
-            now.number(key).saturating_sub(before) as f64 / seconds.max(1e-3)
-        };
+    fn new(now: &Record, before: &Record, seconds: f64) -> Self {
+        // The counters start again when the interface does.
+        let rate =
+            |key| now.number(key).saturating_sub(before.number(key)) as f64 / seconds.max(1e-3);
         let conns = now.number("conns").max(1) as f64;
+        let starved_percent = (rate("stalled_us") / 1e4 / conns).min(100.0);
 
-        Self {
-            nid: nid::parse(&now.text("peer")).ok(),
+        let mut load = Self {
+            nid: now.nid("peer"),
             ni: now.text("ni"),
             peer: now.text("peer"),
             sent_bytes_per_s: rate("bytes_sent"),
             received_bytes_per_s: rate("bytes_received"),
             messages_per_s: rate("messages_sent") + rate("messages_received"),
-            stalled_percent: (rate("stalled_us") / 1e4 / conns).min(100.0),
+            stalled_percent: starved_percent,
+            starved_percent,
             stalled_ms: now.number("stalled_ms"),
+            oldest_ms: now.number("oldest_ms"),
             queued: queued(now),
             credits: now.number("credits"),
+        };
+        if load.is_quiet() && load.oldest_ms as f64 >= seconds.max(1.0) * 1e3 {
+            load.stalled_percent = 100.0;
         }
+        load
+    }
+
+    /// Whether no more moves than the pings that a node with a hung service still answers.
+    pub fn is_quiet(&self) -> bool {
+        self.sent_bytes_per_s + self.received_bytes_per_s < 65536.0
     }
 }
 
@@ -80,9 +98,10 @@ impl Sample {
     pub fn since(&self, before: &Self) -> Vec<Load> {
         let seconds = self.taken.duration_since(before.taken).as_secs_f64();
 
+        // A peer that has just come back brings the counts of its past, so its rates start later.
         self.peers
             .iter()
-            .map(|(key, now)| Load::new(now, before.peers.get(key), seconds))
+            .map(|(key, now)| Load::new(now, before.peers.get(key).unwrap_or(now), seconds))
             .collect()
     }
 }
@@ -113,5 +132,13 @@ mod tests {
             (100.0, 0.0)
         );
         assert_eq!(load.stalled_percent, 25.0);
+    }
+
+    #[test]
+    fn a_peer_that_comes_back_has_not_just_moved_its_past() {
+        let before = Sample::new(vec![], Instant::now());
+        let now = Sample::new(vec![Record::parse("peer=a bytes_sent=300")], Instant::now());
+
+        assert_eq!(now.since(&before)[0].sent_bytes_per_s, 0.0);
     }
 }

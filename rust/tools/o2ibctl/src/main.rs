@@ -11,16 +11,23 @@ mod device;
 mod doctor;
 mod generate;
 mod interrupt;
-mod lnetctl;
+mod lnet;
 mod load;
+mod net;
 mod nid;
+mod node;
 mod output;
+mod parallel;
 mod params;
 mod peers;
 mod ping;
+mod report;
+mod serve;
 mod set;
 mod stats;
+mod survey;
 mod table;
+mod targets;
 mod top;
 mod units;
 
@@ -38,6 +45,9 @@ fn run(command: Command, output: Output) -> Result<Exit> {
         Command::Peers(options) => peers::run(&options, output),
         Command::Top(options) => top::run(&options, output),
         Command::Doctor(options) => doctor::run(&options, output),
+        Command::Survey(options) => survey::run(&options, output),
+        Command::Report(options) => report::run(&options, output),
+        Command::Serve => serve::run(),
         Command::Set(options) => set::run(&options, output),
         Command::Generate(options) => generate::run(&options),
     }

@@ -3,6 +3,7 @@
 //! NIDs as people write them.
 
 pub use o2ib_proto::nid::Nid;
+use std::net::Ipv4Addr;
 
 /// Parses `ADDRESS@o2ib[NUMBER]`.
 pub fn parse(text: &str) -> Result<Nid, String> {
@@ -12,15 +13,24 @@ pub fn parse(text: &str) -> Result<Nid, String> {
     let addr = addr
         .parse()
         .map_err(|_| format!("'{addr}' is not an IPv4 address"))?;
+
+    Ok(Nid::o2ib(parse_net(net)?, addr))
+}
+
+/// Parses `o2ib[NUMBER]`.
+pub fn parse_net(net: &str) -> Result<u16, String> {
     let number = match net.strip_prefix("o2ib") {
         Some("") => Some(0),
         Some(digits) if !digits.starts_with('+') => digits.parse().ok(),
         _ => None,
     };
 
-    number
-        .map(|number| Nid::o2ib(number, addr))
-        .ok_or_else(|| format!("the net '{net}' is not one of o2ib, o2ib1 ... o2ib65535"))
+    number.ok_or_else(|| format!("the net '{net}' is not one of o2ib, o2ib1 ... o2ib65535"))
+}
+
+/// The fewer leading bits two addresses share, the larger this is.
+pub fn distance(addr: Ipv4Addr, nid: Nid) -> u32 {
+    u32::BITS - (addr.to_bits() ^ nid.addr().to_bits()).leading_zeros()
 }
 
 /// Formats a NID of any net that a Lustre node may list.

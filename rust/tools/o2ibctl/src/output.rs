@@ -2,13 +2,17 @@
 
 //! Results, for people or as JSON.
 
-use anyhow::{Error, Result};
+use anyhow::{ensure, Context, Error, Result};
 use serde::Serialize;
 use serde_json::json;
 use std::{
     fmt::{self, Display},
+    fs::{File, Permissions},
     io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
 };
+use tempfile::NamedTempFile;
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +50,36 @@ pub fn print(text: impl Display) -> Result<()> {
     match write!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => Ok(result?),
+    }
+}
+
+/// A file that takes the place of another in one step, or is removed.
+pub struct Draft {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn new(path: &Path, mode: u32) -> Result<Self> {
+        let name = path.display();
+        // A link, such as /dev/stdout, stays a link.
+        let path = path.canonicalize().unwrap_or(path.into());
+
+        ensure!(
+            path.is_file() || !path.exists(),
+            "cannot write {name}: it is no regular file"
+        );
+        let file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(path.parent().unwrap_or(&path))
+            .with_context(|| format!("cannot write {name}"))?;
+        Ok(Self { file, path })
+    }
+
+    pub fn commit(self, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        write(self.file.as_file())
+            .and_then(|()| Ok(self.file.persist(&self.path).map(drop)?))
+            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 

@@ -2,13 +2,8 @@
 
 //! The module's parameters.
 
-use std::{
-    fs,
-    ops::RangeInclusive,
-    path::{Path, PathBuf},
-};
-
-pub const DIRECTORY: &str = "/sys/module/ko2iblnd/parameters";
+use crate::net::sysfs;
+use std::{ops::RangeInclusive, path::PathBuf};
 
 /// The module's own declarations, since `doctor` needs them when the module is not loaded.
 const DECLARATIONS: &str = include_str!("../../../bindings/params_list.h");
@@ -110,13 +105,20 @@ pub fn check_number(name: &str, value: &str, range: &RangeInclusive<i64>) -> Res
     }
 }
 
-pub fn path(name: &str) -> PathBuf {
-    Path::new(DIRECTORY).join(name)
+/// The parameters of the loaded module. In Lustre 2.16, the name of C's has a prefix.
+pub fn directory() -> Option<PathBuf> {
+    let is_driver = |module: &PathBuf| sysfs::name_of(module).ends_with("ko2iblnd");
+
+    Some(
+        sysfs::entries("/sys/module")
+            .find(is_driver)?
+            .join("parameters"),
+    )
 }
 
 /// The value in the loaded module.
 pub fn current(name: &str) -> Option<String> {
-    Some(fs::read_to_string(path(name)).ok()?.trim_end().into())
+    sysfs::read(directory()?.join(name))
 }
 
 #[cfg(test)]
@@ -132,6 +134,13 @@ mod tests {
         assert_eq!(range("wrq_sge"), Some(0..=u32::MAX.into()));
         assert_eq!((default("ntx"), default("tos")), (Some(512), Some(-1)));
         assert!(!is_known("fail_count"));
+    }
+
+    #[test]
+    fn the_module_has_the_tools_version() {
+        let definition = format!("#define O2IB_VERSION \"{}\"", env!("CARGO_PKG_VERSION"));
+
+        assert!(include_str!("../../../bindings/params.h").contains(&definition));
     }
 
     #[test]

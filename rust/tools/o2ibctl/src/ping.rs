@@ -7,10 +7,11 @@ use crate::{
     debugfs,
     device::{Fault, Run, SLICE},
     interrupt::Interrupt,
-    lnetctl,
+    lnet,
     nid::{self, Nid},
+    node::Driver,
     output::{Exit, Output},
-    units,
+    targets, units,
 };
 use anyhow::{Context, Result};
 use o2ib_proto::lnet::{PingInfo, LOOPBACK};
@@ -22,9 +23,8 @@ use std::{
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The node, such as 192.0.2.2@o2ib
-    #[arg(value_parser = nid::parse)]
-    nid: Nid,
+    #[arg(value_name = "NIDS", required = true, help = targets::HELP)]
+    nids: Vec<String>,
 
     /// How many pings to send; the first that fails is the last
     #[arg(short, long, value_name = "N", default_value_t = 1)]
@@ -42,7 +42,7 @@ pub struct Options {
     interval: Duration,
 }
 
-/// An interface of the peer. LNet's tools don't tell whether it is up.
+/// An interface of the peer. LNet doesn't tell whether it is up.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct PeerNid {
     pub nid: String,
@@ -104,19 +104,27 @@ pub struct Answer {
 }
 
 /// Says what a message to `nid` that has run out of time was waiting for.
-fn overdue(nid: Nid, timeout: Duration) -> Fault {
+pub fn overdue(nid: Nid, timeout: Duration) -> Fault {
     let seconds = timeout.as_secs_f64();
 
     Fault::deadline(match debugfs::is_connected(nid) {
-        true => format!("no answer came in {seconds} s, although the peer is connected"),
-        false => format!("no connection was made in {seconds} s (node absent, or packets dropped)"),
+        Some(true) => format!("no answer came in {seconds} s, although the peer is connected"),
+        Some(false) => {
+            format!("no connection was made in {seconds} s (node absent, or packets dropped)")
+        }
+        None => format!("no answer came in {seconds} s"),
     })
 }
 
-/// Pings once, through whichever host the module has.
-pub fn once(nid: Nid, timeout: Duration, interrupt: &Interrupt) -> Result<Result<Answer, Fault>> {
-    if debugfs::is_lnet() {
-        return lnetctl::ping(nid, timeout);
+/// Pings once, through LNet if that is there. `from` keeps the ping to one rail.
+pub fn once(
+    from: Option<Nid>,
+    nid: Nid,
+    timeout: Duration,
+    interrupt: &Interrupt,
+) -> Result<Result<Answer, Fault>> {
+    if Driver::loaded().has_lnet() {
+        return lnet::ping(from, nid, timeout);
     }
 
     let deadline = Instant::now() + timeout;
@@ -187,8 +195,7 @@ fn pause(time: Duration, interrupt: &Interrupt) {
     }
 }
 
-pub fn run(options: &Options, output: Output) -> Result<Exit> {
-    let (nid, interrupt) = (options.nid, Interrupt::catch()?);
+fn run_for(nid: Nid, options: &Options, output: Output, interrupt: &Interrupt) -> Result<Exit> {
     let mut report = Report {
         nid: nid.to_string(),
         ..Report::default()
@@ -196,7 +203,7 @@ pub fn run(options: &Options, output: Output) -> Result<Exit> {
 
     while report.sent < options.count && report.error.is_none() && !interrupt.has_come() {
         report.sent += 1;
-        match once(nid, options.timeout, &interrupt)? {
+        match once(None, nid, options.timeout, interrupt)? {
             Ok(Answer { peer, rtt }) => {
                 let rtt = rtt.as_nanos() as f64 / 1e3;
 
@@ -205,7 +212,7 @@ pub fn run(options: &Options, output: Output) -> Result<Exit> {
                 report.rtt_us.push(rtt);
                 report.peer = Some(peer);
                 if report.sent < options.count {
-                    pause(options.interval, &interrupt);
+                    pause(options.interval, interrupt);
                 }
             }
             Err(fault) => report.error = Some(fault),
@@ -218,6 +225,14 @@ pub fn run(options: &Options, output: Output) -> Result<Exit> {
         true => Exit::Interrupted,
         false => Exit::of(report.ok),
     })
+}
+
+pub fn run(options: &Options, output: Output) -> Result<Exit> {
+    let (nids, interrupt) = (targets::resolve(&options.nids)?, Interrupt::catch()?);
+
+    Ok(targets::for_each(&nids, output, |nid| {
+        run_for(nid, options, output, &interrupt)
+    }))
 }
 
 #[cfg(test)]

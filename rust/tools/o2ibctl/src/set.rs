@@ -3,14 +3,13 @@
 //! `o2ibctl set`.
 
 use crate::{
-    debugfs,
     output::{Exit, Output, Usage},
     params,
 };
-use anyhow::{bail, Context, Result};
+use anyhow::{Context, Result};
 use o2ib_proto::handshake::{MAX_DEPTH, MIN_DEPTH};
 use serde::Serialize;
-use std::{collections::BTreeMap, fmt, fs};
+use std::{collections::BTreeMap, fmt, fs, path::Path};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,8 +30,8 @@ impl fmt::Display for Values {
     }
 }
 
-fn is_writable(name: &str) -> bool {
-    fs::metadata(params::path(name)).is_ok_and(|file| !file.permissions().readonly())
+fn is_writable(directory: &Path, name: &str) -> bool {
+    fs::metadata(directory.join(name)).is_ok_and(|file| !file.permissions().readonly())
 }
 
 fn parse(assignment: &str, is_writable: impl Fn(&str) -> bool) -> Result<(String, i64), String> {
@@ -67,33 +66,31 @@ fn parse(assignment: &str, is_writable: impl Fn(&str) -> bool) -> Result<(String
     params::check_number(&name, value, &range).map(|number| (name, number))
 }
 
-fn writable_names() -> Result<Vec<String>> {
-    let files = fs::read_dir(params::DIRECTORY)?.flatten();
+fn writable_names(directory: &Path) -> Result<Vec<String>> {
+    let files = fs::read_dir(directory)?.flatten();
     let names = files.filter_map(|file| file.file_name().into_string().ok());
 
     Ok(names
-        .filter(|name| params::is_known(name) && is_writable(name))
+        .filter(|name| params::is_known(name) && is_writable(directory, name))
         .collect())
 }
 
 pub fn run(options: &Options, output: Output) -> Result<Exit> {
-    if !debugfs::is_loaded() {
-        bail!("ko2iblnd is not loaded");
-    }
+    let directory = &params::directory().context("ko2iblnd is not loaded")?;
 
     // Nothing is written unless all are good.
     let assignments = options
         .assignments
         .iter()
-        .map(|text| parse(text, is_writable));
+        .map(|text| parse(text, |name| is_writable(directory, name)));
     let assignments: Vec<_> = assignments.collect::<Result<_, _>>().map_err(Usage)?;
     for (name, value) in &assignments {
-        fs::write(params::path(name), value.to_string())
+        fs::write(directory.join(name), value.to_string())
             .with_context(|| format!("cannot set {name}"))?;
     }
 
     let names = match assignments.is_empty() {
-        true => writable_names()?,
+        true => writable_names(directory)?,
         false => assignments.into_iter().map(|(name, _)| name).collect(),
     };
     let value = |name: String| Some((name.clone(), params::current(&name)?.parse().ok()?));

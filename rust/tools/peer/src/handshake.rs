@@ -157,7 +157,7 @@ pub fn dial(us: &Persona, target: Ipv4Addr, spoil: Option<Spoil>) -> Result<Sess
 }
 
 /// How a listener treats requests.
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 pub struct Manners {
     /// Reject requests for this reason
     #[arg(long, value_name = "WHY")]

@@ -6,6 +6,7 @@
 
 mod bad;
 mod crowd;
+mod fleet;
 mod handshake;
 mod late;
 mod lnet;
@@ -67,6 +68,8 @@ enum Command {
     },
     /// Bring up many idle connections, and time that
     Crowd(crowd::Crowd),
+    /// Play many nodes, which answer pings and transfers
+    Fleet(fleet::Fleet),
     /// Bind whichever of these ports are free, and keep them until killed
     Hold { first: u16, last: u16 },
 }
@@ -101,6 +104,7 @@ fn run(Arguments { us, command }: Arguments) -> Result<()> {
         }
         Command::LateWrite { target, ending } => late::write_late(&us, target, ending),
         Command::Crowd(crowd) => crowd.run(&us),
+        Command::Fleet(fleet) => fleet.run(&us),
         Command::Hold { first, last } => hold(&us, first..=last),
     }
 }

@@ -9,11 +9,12 @@ pub use options::Options;
 
 use crate::{
     abi::{Plan, Status},
-    debugfs,
     device::{Fault, Run},
     interrupt::Interrupt,
+    nid::Nid,
+    node::Driver,
     output::{Exit, Output},
-    ping,
+    ping, targets,
 };
 use anyhow::{bail, Context, Result};
 use options::Operation;
@@ -116,33 +117,29 @@ fn measure(options: &Options, plan: Plan, output: Output, interrupt: &Interrupt)
 }
 
 /// Connects before the clock starts, and makes sure that the node can serve the run.
-fn greet(options: &Options, interrupt: &Interrupt) -> Result<Option<Fault>> {
-    match ping::once(options.nid, options.timeout, interrupt)? {
+fn greet(nid: Nid, options: &Options, interrupt: &Interrupt) -> Result<Option<Fault>> {
+    match ping::once(None, nid, options.timeout, interrupt)? {
         Ok(answer) if options.op != Operation::Ping && !answer.peer.is_standalone() => {
-            bail!(
-                "{} is a Lustre node, which serves only --op ping: {USE_LST}",
-                options.nid
-            )
+            bail!("{nid} is a Lustre node, which serves only --op ping: {USE_LST}")
         }
         answer => Ok(answer.err()),
     }
 }
 
-pub fn run(options: &Options, output: Output) -> Result<Exit> {
-    let plan = options.plan()?;
+fn run_for(nid: Nid, options: &Options, output: Output, interrupt: &Interrupt) -> Result<Exit> {
+    let plan = options.plan(nid)?;
 
-    if debugfs::is_lnet() {
+    if Driver::loaded().has_lnet() {
         bail!("bench needs the standalone host, and this module's is LNet: {USE_LST}");
     }
 
-    let interrupt = Interrupt::catch()?;
     let fault = match options.bare {
         true => None,
-        false => greet(options, &interrupt)?,
+        false => greet(nid, options, interrupt)?,
     };
     let mut report = match fault {
         Some(_) => Report::new(options, &plan, &Status::new_zeroed(), fault),
-        None => measure(options, plan, output, &interrupt)?,
+        None => measure(options, plan, output, interrupt)?,
     };
 
     report.interrupted = interrupt.has_come();
@@ -151,4 +148,12 @@ pub fn run(options: &Options, output: Output) -> Result<Exit> {
         true => Exit::Interrupted,
         false => Exit::of(report.ok),
     })
+}
+
+pub fn run(options: &Options, output: Output) -> Result<Exit> {
+    let (nids, interrupt) = (targets::resolve(&options.nids)?, Interrupt::catch()?);
+
+    Ok(targets::for_each(&nids, output, |nid| {
+        run_for(nid, options, output, &interrupt)
+    }))
 }

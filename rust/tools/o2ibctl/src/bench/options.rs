@@ -4,9 +4,9 @@
 
 use crate::{
     abi::{self, flag, operation, sabotage, Plan},
-    nid::{self, Nid},
+    nid::Nid,
     output::Usage,
-    units,
+    targets, units,
 };
 use clap::{value_parser, ValueEnum};
 use serde::Serialize;
@@ -48,9 +48,8 @@ enum Sabotage {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The node, such as 192.0.2.2@o2ib
-    #[arg(value_parser = nid::parse)]
-    pub nid: Nid,
+    #[arg(value_name = "NIDS", required = true, help = targets::HELP)]
+    pub nids: Vec<String>,
 
     /// The operation
     #[arg(long, value_enum, default_value = "put")]
@@ -153,7 +152,7 @@ impl Options {
         .sum()
     }
 
-    pub fn plan(&self) -> Result<Plan, Usage> {
+    pub fn plan(&self, nid: Nid) -> Result<Plan, Usage> {
         // Scripts pass one set of options for all operations.
         let size = match self.op {
             Operation::Ping => 0,
@@ -166,7 +165,7 @@ impl Options {
         };
         let plan = Plan {
             operation: self.op as u32,
-            target: self.nid.0,
+            target: nid.0,
             count: self.count.unwrap_or(0),
             millis: time.as_millis() as u64,
             flags: self.flags(),
@@ -199,7 +198,7 @@ mod tests {
         let cli = Cli::try_parse_from(words.chain(options.split_whitespace()));
 
         match cli.map_err(|error| error.to_string())?.command {
-            Command::Bench(options) => options.plan().map_err(|error| error.0),
+            Command::Bench(options) => options.plan(Nid(1)).map_err(|error| error.0),
             _ => unreachable!(),
         }
     }

@@ -70,7 +70,7 @@ impl Report {
         let error = Fault::of(status).or(fault);
 
         Self {
-            nid: options.nid.to_string(),
+            nid: crate::nid::Nid(plan.target).to_string(),
             op: options.op,
             size: plan.size,
             offset: plan.offset,

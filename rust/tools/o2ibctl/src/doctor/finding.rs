@@ -2,6 +2,7 @@
 
 //! What `doctor` finds.
 
+use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
 
@@ -12,9 +13,11 @@ const INDENT: usize = 9;
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
+    /// The check could not run.
+    Unknown,
     /// Traffic flows, though not as well as it could or as was meant.
     Warning,
-    /// Traffic does not flow.
+    /// Some traffic does not flow, or will not after the next load.
     Problem,
 }
 
@@ -73,8 +76,29 @@ impl Findings {
         self.add(Level::Problem, check, cause, remedy);
     }
 
-    pub fn have_problem(&self) -> bool {
-        self.0.iter().any(|finding| finding.level == Level::Problem)
+    pub fn unknown(&mut self, check: &'static str, what: &str, why: impl fmt::Display) {
+        self.0.push(Finding {
+            level: Level::Unknown,
+            check,
+            cause: format!("{what} could not be checked: {why:#}"),
+            remedy: None,
+        });
+    }
+
+    /// Runs the check of `what`, and says so if it cannot finish.
+    pub fn attempt<T>(
+        &mut self,
+        check: &'static str,
+        what: &str,
+        run: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Option<T> {
+        run(self)
+            .map_err(|error| self.unknown(check, what, error))
+            .ok()
+    }
+
+    pub fn have(&self, level: Level) -> bool {
+        self.0.iter().any(|finding| finding.level == level)
     }
 }
 
@@ -98,6 +122,7 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let label = match self.level {
             Level::Ok => "ok",
+            Level::Unknown => "unknown",
             Level::Warning => "warning",
             Level::Problem => "PROBLEM",
         };

@@ -29,6 +29,18 @@ pub struct Setting {
     pub value: Option<String>,
 }
 
+impl Setting {
+    fn new(place: &str, option: &str) -> Self {
+        let (name, value) = option.split_once('=').unzip();
+
+        Self {
+            place: place.into(),
+            name: name.unwrap_or(option).replace('-', "_"),
+            value: value.map(Into::into),
+        }
+    }
+}
+
 /// Something that modprobe reads otherwise than it is meant.
 #[derive(Debug, PartialEq)]
 pub struct Trap {
@@ -42,6 +54,12 @@ pub struct Config {
     /// In modprobe's order: the last of a name wins.
     pub settings: Vec<Setting>,
     pub traps: Vec<Trap>,
+    /// LNet's parameter of that name.
+    pub networks: Option<Setting>,
+    /// The program that modprobe runs instead of loading the module. The first one wins.
+    pub install: Option<Setting>,
+    /// Those that mention the driver or LNet.
+    pub files: Vec<PathBuf>,
 }
 
 /// A line, with those that continue it.
@@ -95,7 +113,7 @@ fn words(text: &str) -> Vec<String> {
 }
 
 /// The text, and whether it is in an encoding that modprobe can't read.
-fn decode(bytes: &[u8]) -> (String, bool) {
+pub fn decode(bytes: &[u8]) -> (String, bool) {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes
             .chunks_exact(2)
@@ -134,6 +152,9 @@ impl Config {
                 "save the file as ASCII with Unix line ends",
             );
         }
+        if text.contains(MODULE) || text.contains("lnet") {
+            self.files.push(name.into());
+        }
         for line in lines(&text) {
             self.add_line(&format!("{name}:{}", line.number), &line);
         }
@@ -144,14 +165,29 @@ impl Config {
         let [command, module, rest @ ..] = words.as_slice() else {
             return;
         };
+        let comment = rest.iter().position(|word| word.starts_with('#'));
+        let (options, comment) = rest.split_at(comment.unwrap_or(rest.len()));
+        let mut settings = options.iter().map(|option| Setting::new(place, option));
+
+        if command == "options" && module == "lnet" {
+            let networks = settings.rfind(|setting| setting.name == "networks");
+
+            self.networks = networks.or(self.networks.take());
+            return;
+        }
+        if command == "install" && module == MODULE && self.install.is_none() {
+            self.install = options.first().map(|program| Setting {
+                place: place.into(),
+                name: program.clone(),
+                value: None,
+            });
+        }
         if !module.eq_ignore_ascii_case(MODULE)
             || !["options", "option"].contains(&command.to_lowercase().as_str())
         {
             return;
         }
 
-        let comment = rest.iter().position(|word| word.starts_with('#'));
-        let (options, comment) = rest.split_at(comment.unwrap_or(rest.len()));
         let is_invisible = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{feff}');
         let code = line.text.split('#').next().unwrap_or_default();
 
@@ -186,15 +222,7 @@ impl Config {
                 self.trap(place, cause, remedy);
             }
         }
-        self.settings.extend(options.iter().map(|option| {
-            let (name, value) = option.split_once('=').unzip();
-
-            Setting {
-                place: place.into(),
-                name: name.unwrap_or(option).replace('-', "_"),
-                value: value.map(Into::into),
-            }
-        }));
+        self.settings.extend(settings);
     }
 
     /// Reads files, and the `.conf` files of directories. A path that doesn't exist is empty.

@@ -4,9 +4,10 @@
 
 use super::{
     finding::Findings,
+    lnet_conf::LnetConf,
     modprobe::{Config, Setting},
 };
-use crate::params;
+use crate::{node::Interface, params};
 use o2ib_proto::{
     handshake::{MAX_DEPTH, MIN_DEPTH},
     tunables::{Credits, Sizes},
@@ -72,8 +73,9 @@ fn check_setting(config: &Config, setting: &Setting, loaded: Option<String>, fou
     }
 }
 
-fn check_clamps(config: &Config, found: &mut Findings) {
-    let given = |name| value_of(config.get(name)?).ok()?.parse::<i64>().ok();
+/// The settings that the driver changes, each with its value, the value used, and the rule.
+fn clamps(config: &Config) -> impl Iterator<Item = (&Setting, i64, i64, &'static str)> {
+    let given = move |name| value_of(config.get(name)?).ok()?.parse::<i64>().ok();
     let value = |name| given(name).or(params::default(name)).unwrap_or(0);
     // What is given is within the range of its type.
     let number = |name| i32::try_from(value(name)).unwrap_or(0);
@@ -95,7 +97,7 @@ fn check_clamps(config: &Config, found: &mut Findings) {
         .clamp(MIN_DEPTH.into(), MAX_DEPTH.into());
 
     // For some, 0 asks for the default.
-    for (name, used, takes_zero, rule) in [
+    let rules = [
         (
             "peer_credits",
             used.peer_credits.into(),
@@ -128,25 +130,24 @@ fn check_clamps(config: &Config, found: &mut Findings) {
             true,
             "from 1 to 65535",
         ),
-    ] {
-        let given = given(name).filter(|&given| given != used && !(given == 0 && takes_zero));
+    ];
 
-        if let Some((given, setting)) = given.zip(config.get(name)) {
-            let cause = format!("{}: {name}={given} is clamped to {used}", setting.place);
+    rules
+        .into_iter()
+        .filter_map(move |(name, used, takes_zero, rule)| {
+            let given =
+                given(name).filter(|&given| given != used && !(given == 0 && takes_zero))?;
 
-            found.warning(
-                "option_clamped",
-                cause,
-                format!("give a value that is {rule}"),
-            );
-        }
-    }
+            Some((config.get(name)?, given, used, rule))
+        })
+}
+
+fn is_clamped(config: &Config, name: &str) -> bool {
+    clamps(config).any(|(setting, ..)| setting.name == name)
 }
 
 /// `loaded` gives the value of a parameter in the loaded module.
 pub fn check(config: &Config, loaded: impl Fn(&str) -> Option<String>, found: &mut Findings) {
-    let before = found.0.len();
-
     for trap in &config.traps {
         found.warning(
             "option_syntax",
@@ -157,22 +158,77 @@ pub fn check(config: &Config, loaded: impl Fn(&str) -> Option<String>, found: &m
     for setting in &config.settings {
         check_setting(config, setting, loaded(&setting.name), found);
     }
-    check_clamps(config, found);
-
-    if found.0.len() == before {
-        let show = |setting: &Setting| {
-            format!("{}={}", setting.name, value_of(setting).unwrap_or_default())
-        };
-        let settings: Vec<_> = config.settings.iter().map(show).collect();
-
-        found.ok(
-            "options",
-            match settings.is_empty() {
-                true => "modprobe.d gives ko2iblnd no options".into(),
-                false => format!("modprobe.d gives {}", settings.join(" ")),
-            },
+    for (Setting { place, name, .. }, given, used, rule) in clamps(config) {
+        found.warning(
+            "option_clamped",
+            format!("{place}: {name}={given} is clamped to {used}"),
+            format!("give a value that is {rule}"),
         );
     }
+}
+
+/// Finds settings whose place LNet's configuration takes, for a net's interfaces.
+pub fn check_overrides(
+    config: &Config,
+    lnet_conf: &LnetConf,
+    interfaces: &[Interface],
+    found: &mut Findings,
+) {
+    for setting in config
+        .settings
+        .iter()
+        .filter(|&it| config.get(&it.name) == Some(it))
+    {
+        let Setting { place, name, .. } = setting;
+        let Some(value) = value_of(setting).ok().and_then(|it| it.parse::<i64>().ok()) else {
+            continue;
+        };
+        // LNet takes -1, and the driver 0, for "not given".
+        let differs = |other: i64| other != value && other > 0;
+        let in_file = lnet_conf
+            .settings(name)
+            .find(|it| it.value.parse().is_ok_and(differs));
+        // The others follow from these by the driver's own rules.
+        let is_given = name == "peer_credits" || name == "conns_per_peer";
+        let is_loaded = params::current(name) == Some(value.to_string());
+        let in_effect = interfaces.iter().find(|it| {
+            is_given && is_loaded && value > 0 && differs(it.record.number(name) as i64)
+        });
+
+        let winner = match (in_file, in_effect) {
+            (Some(entry), _) => format!(
+                "at {}, which gives {} {}",
+                entry.place, entry.net, entry.value
+            ),
+            (None, Some(own)) if !is_clamped(config, name) => {
+                format!(
+                    "by LNet's configuration: {} has {}",
+                    own.nid,
+                    own.record.number(name)
+                )
+            }
+            _ => continue,
+        };
+        found.warning(
+            "option_overridden",
+            format!("{place}: {name}={value} is overridden {winner}"),
+            "LNet's value for a net wins over the module's: change that one, and add the net again",
+        );
+    }
+}
+
+/// For a configuration without faults.
+pub fn list(config: &Config, found: &mut Findings) {
+    let show = |it: &Setting| format!("{}={}", it.name, value_of(it).unwrap_or_default());
+    let settings: Vec<_> = config.settings.iter().map(show).collect();
+
+    found.ok(
+        "options",
+        match settings.is_empty() {
+            true => "modprobe.d gives ko2iblnd no options".into(),
+            false => format!("modprobe.d gives {}", settings.join(" ")),
+        },
+    );
 }
 
 #[cfg(test)]
@@ -183,11 +239,12 @@ mod tests {
         let loaded = |name: &str| (name == "keepalive").then(|| "100".into());
         let mut found = Findings::default();
 
-        check(
-            &config(format!("options ko2iblnd {options}")),
-            loaded,
-            &mut found,
-        );
+        let config = config(format!("options ko2iblnd {options}"));
+
+        check(&config, loaded, &mut found);
+        if found.0.is_empty() {
+            list(&config, &mut found);
+        }
         found
             .0
             .iter()

@@ -1,237 +1,255 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Checks that small and large messages reach a peer, and says why they don't.
+//! Checks that a peer can be reached: directly or through routers, and on every rail.
 
-use super::{finding::Findings, link::Netdev};
+use super::{addressing, finding::Findings, refusal, way};
 use crate::{
-    abi::{flag, operation, Plan},
-    debugfs,
-    device::{Fault, Run},
+    device::Fault,
     interrupt::Interrupt,
-    nid::Nid,
-    params, ping, units,
+    lnet::Route,
+    nid::{self, Nid},
+    node::{self, Driver, Interface},
+    parallel,
+    ping::{self, Answer},
+    units,
 };
-use anyhow::Result;
-use o2ib_proto::{
-    health::Cause,
-    peer::RemoteReject,
-    reject::{Reject, RejectReason},
-    wire::{Version, WireParams},
-};
-use std::{
-    process::Command,
-    time::{Duration, Instant},
-};
+use anyhow::{bail, Context, Result};
+use std::time::Duration;
 
-/// Several packets at any MTU.
-const BULK: u32 = 64 << 10;
-/// The IP and ICMP headers of an echo request.
-const ICMP_HEADERS: u32 = 28;
-/// The MTUs that switches and interfaces are commonly left at.
-const COMMON_MTUS: [u32; 4] = [9000, 4200, 2044, 1500];
-
-/// Whether the peer's reject is the one that a wrong NID and an unprivileged port both get.
-fn is_blank_reject(fault: &Fault) -> bool {
-    let reject = Reject {
-        version: Version::V2,
-        why: RejectReason::FATAL,
-        incarnation: 0,
-        limits: WireParams::default(),
-    };
-
-    fault
-        .message
-        .contains(&Cause::Rejected(RemoteReject::Peer(reject)).to_string())
+pub struct Reach<'a> {
+    pub interfaces: &'a [Interface],
+    /// `None` if they could not be read.
+    pub routes: Option<&'a [Route]>,
+    pub timeout: Duration,
 }
 
-fn diagnose(nid: Nid, fault: &Fault, found: &mut Findings) {
-    let addr = nid.addr();
-    let param = |name| params::current(name).unwrap_or_default();
+/// An interface of this node, and a NID of the peer on the same net.
+type Rail<'a> = (&'a Interface, Nid);
 
-    match fault.cause.as_str() {
-        "no_listener" => found.problem(
-            "no_listener",
-            format!(
-                "{addr} is there, but nothing listens on its service port {}",
-                param("service")
-            ),
-            "load ko2iblnd there and bring its net up, and give both nodes the same \
-             service parameter",
+/// Pairs each end that is up with the nearest at the other node, which is in its subnet if any is.
+fn rails<'a>(interfaces: &'a [Interface], nids: &[Nid]) -> Vec<Rail<'a>> {
+    let from_here = interfaces.iter().filter_map(|own| {
+        let theirs = nids.iter().filter(|&&nid| own.is_on_net_of(nid));
+
+        Some((
+            own,
+            *theirs.min_by_key(|nid| nid::distance(nid.addr(), own.nid))?,
+        ))
+    });
+    let from_there = nids
+        .iter()
+        .filter_map(|&nid| Some((node::interface_for(interfaces, nid)?, nid)));
+    let mut rails: Vec<_> = from_here
+        .chain(from_there)
+        .filter(|(own, _)| own.is_up)
+        .collect();
+
+    rails.sort_by_key(|&(own, nid)| (own.nid, nid));
+    rails.dedup_by_key(|&mut (own, nid)| (own.nid, nid));
+    rails
+}
+
+fn nids_in(answer: &Answer) -> impl Iterator<Item = Nid> + '_ {
+    answer
+        .peer
+        .nids
+        .iter()
+        .filter_map(|it| nid::parse(&it.nid).ok())
+}
+
+fn answers(nid: Nid, answer: &Answer) -> String {
+    let rtt = units::micros(answer.rtt.as_micros() as f64);
+
+    format!("{nid} answers in {rtt}: {}", answer.peer)
+}
+
+fn dead_rail((own, nid): Rail<'_>, fault: &Fault, found: &mut Findings) {
+    found.problem(
+        "dead_rail",
+        format!(
+            "the rail from {} to {nid} is dead, and Multi-Rail reaches the peer by another: {}",
+            own.nid, fault.message
         ),
-        _ if is_blank_reject(fault) && param("use_privileged_port") == "0" => found.problem(
-            "privileged_port",
-            format!("{addr} refuses the connection, which comes from an unprivileged port"),
-            "o2ibctl set use_privileged_port=1 here, or require_privileged_port=0 \
-             there; if it still refuses, the net number is wrong",
-        ),
-        _ if is_blank_reject(fault) => found.problem(
-            "wrong_net",
-            format!(
-                "{addr} runs the driver, but has no NID {nid}: its net number is not {}",
-                nid.net_number()
-            ),
-            "put both nodes on the same o2ib net (net_number, or LNet's \
-             configuration); o2ibctl stats there shows its NID",
-        ),
-        "no_address" | "no_route" | "unreachable" | "connect_timeout" | "no_answer" => found
-            .problem(
-                "unreachable",
-                format!("{nid} does not answer: {}", fault.message),
+        "run o2ibctl doctor there; if both ends find their interface up, check the cables and \
+         switch ports between the two",
+    );
+}
+
+impl Reach<'_> {
+    fn ping(&self, from: Option<Nid>, nid: Nid) -> Result<Result<Answer, Fault>> {
+        ping::once(from, nid, self.timeout, &Interrupt::default())
+    }
+
+    /// The peer's o2ib NIDs, if it answers at all.
+    fn nids_of(&self, nid: Nid, first: &Result<Answer, Fault>) -> Result<Vec<Nid>> {
+        let other;
+        let answer = match first {
+            // Without a source, LNet takes whichever rail is healthiest.
+            Err(_) if Driver::loaded().has_lnet() => {
+                other = self.ping(None, nid)?;
+                &other
+            }
+            answer => answer,
+        };
+
+        Ok(answer.iter().flat_map(nids_in).collect())
+    }
+
+    fn check_rail(
+        &self,
+        rail @ (own, nid): Rail<'_>,
+        ping: &Result<Answer, Fault>,
+        has_other: bool,
+        found: &mut Findings,
+    ) -> Result<()> {
+        let has_no_route = found.attempt("addressing", &format!("the route to {nid}"), |found| {
+            addressing::blames_routes(own, nid, ping.is_ok(), found)
+        });
+        let path = way::measure(own, nid);
+        let is_lossy = matches!(&path, Ok(Some(path)) if path.echoes.is_lossy());
+        let has_ip = path.as_ref().ok().map(Option::is_some);
+
+        match ping {
+            Ok(answer) => found.ok("ping", answers(nid, answer)),
+            Err(_) if is_lossy || has_no_route == Some(true) => {}
+            Err(fault) if has_other => dead_rail(rail, fault, found),
+            Err(fault) => refusal::explain(nid, fault, has_ip, found),
+        }
+        if ping.is_ok() || is_lossy {
+            let is_standalone = ping.as_ref().is_ok_and(|it| it.peer.is_standalone());
+
+            way::check(own, nid, path, is_standalone.then_some(self.timeout), found)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether any rail works.
+    fn check_direct(&self, own: &Interface, nid: Nid, found: &mut Findings) -> Result<bool> {
+        if !own.is_up {
+            bail!("this node's {} is down", own.nid);
+        }
+
+        let first = self.ping(Some(own.nid), nid)?;
+        let nids = self.nids_of(nid, &first)?;
+        let mut others = rails(self.interfaces, &nids);
+
+        // A standalone node has no Multi-Rail, and takes no answer from the peer's other NIDs.
+        others.retain(|&(it, to)| Driver::loaded().has_lnet() && (it.nid, to) != (own.nid, nid));
+        let pings = parallel::map(&others, others.len(), |&(it, to)| {
+            self.ping(Some(it.nid), to)
+        })?;
+        let works = !nids.is_empty();
+
+        self.check_rail((own, nid), &first, works, found)?;
+        for (&rail, ping) in others.iter().zip(&pings) {
+            self.check_rail(rail, ping, works, found)?;
+        }
+        if nids.len() > 1 {
+            found.attempt("arp_flux", &format!("the ARP entries of {nid}"), |found| {
+                addressing::check_peers_arp(&nids, found)
+            });
+        }
+        Ok(works)
+    }
+
+    /// Multi-Rail needs no route to a known peer that has another NID on one of this node's nets.
+    fn check_without_route(&self, nid: Nid, found: &mut Findings) -> Result<()> {
+        let answer = match Driver::loaded().has_lnet() {
+            true => self.ping(None, nid)?.ok(),
+            false => None,
+        };
+        let rail = |nid| Some((node::interface_for(self.interfaces, nid)?, nid));
+        let rail = answer.iter().flat_map(nids_in).find_map(rail);
+
+        match rail {
+            Some((own, other)) => self.check_direct(own, other, found).map(drop),
+            None => {
+                refusal::no_such_net(nid, found);
+                Ok(())
+            }
+        }
+    }
+
+    fn check_routed(&self, nid: Nid, found: &mut Findings) -> Result<()> {
+        let routes = self
+            .routes
+            .context("it is on another net, and the routes are unknown")?;
+        let routes: Vec<_> = routes.iter().filter(|it| it.leads_to(nid)).collect();
+        let gateways = routes
+            .iter()
+            .filter(|it| it.is_up)
+            .map(|it| it.gateway.as_str());
+        let gateways: Vec<_> = gateways.collect();
+
+        if routes.is_empty() {
+            return self.check_without_route(nid, found);
+        }
+        if gateways.is_empty() {
+            bail!("it is behind routers, and every route to its net is down");
+        }
+
+        let mut have_failed = false;
+        for gateway in gateways.iter().filter_map(|it| nid::parse(it).ok()) {
+            if let Some(own) = node::interface_for(self.interfaces, gateway) {
+                have_failed |= !self.check_direct(own, gateway, found)?;
+            }
+        }
+
+        let behind = format!("{nid} is behind {}", gateways.join(" and "));
+        match self.ping(None, nid)? {
+            Ok(answer) => {
+                found.ok("ping", format!("{behind}; {}", answers(nid, &answer)));
+                found.unknown(
+                    "path",
+                    "the path beyond the router",
+                    "run doctor on the router",
+                );
+            }
+            Err(_) if have_failed => bail!("it is behind a router that does not answer"),
+            Err(_) => found.problem(
+                "behind_router",
+                format!("{behind}, and does not answer although the route is up"),
                 format!(
-                    "check that {addr} is up and answers ping(8), that its RDMA driver is \
-                     loaded, and that no firewall drops RDMA traffic (UDP port 4791 for RoCE)"
+                    "run o2ibctl doctor {nid} on the router; if that passes, the node lacks a \
+                     route back to this net (lnetctl route show)"
                 ),
             ),
-        _ => found.problem(
-            "ping",
-            format!("a ping to {nid} failed: {fault}"),
-            "run o2ibctl doctor there, and read both kernel logs",
-        ),
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, nid: Nid, found: &mut Findings) -> Result<()> {
+        match node::interface_for(self.interfaces, nid) {
+            Some(own) => self.check_direct(own, nid, found).map(drop),
+            None => self.check_routed(nid, found),
+        }
     }
 }
 
-/// Whether an IP packet of `size` bytes gets there unfragmented. `None` if there is no ping(8).
-fn ip_passes(nid: Nid, netdev: &Netdev, size: u32) -> Option<bool> {
-    let output = Command::new("ping")
-        .args(["-n", "-c1", "-w2", "-i0.3", "-Mdo", "-I", netdev.name()])
-        .arg(format!("-s{}", size.saturating_sub(ICMP_HEADERS)))
-        .arg(nid.addr().to_string())
-        .output();
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::debugfs::Record;
 
-    output.ok().map(|output| output.status.success())
-}
+    #[test]
+    fn every_end_that_is_up_is_in_a_rail() {
+        let interfaces = [
+            "1@o2ib link=up",
+            "2@o2ib link=up",
+            "3@o2ib link=down",
+            "4@o2ib1 link=up",
+        ]
+        .map(|rest| Interface::of(Record::parse(&format!("ni=1.0.0.{rest}"))).unwrap());
+        let nids = ["5@o2ib", "6@o2ib1", "7@o2ib1", "8@o2ib2"]
+            .map(|rest| nid::parse(&format!("2.0.0.{rest}")).unwrap());
+        let ends = |(own, nid): Rail<'_>| [own.nid, nid].map(|it| it.addr().octets()[3]);
 
-/// If packets of the interface's MTU are lost and smaller ones are not, a size that passes.
-fn smaller_mtu(nid: Nid, netdev: &Netdev, mtu: u32) -> Option<u32> {
-    const LEAST: u32 = 576;
-
-    if !ip_passes(nid, netdev, LEAST)? || ip_passes(nid, netdev, mtu)? {
-        return None;
+        assert_eq!(
+            rails(&interfaces, &nids)
+                .into_iter()
+                .map(ends)
+                .collect::<Vec<_>>(),
+            [[1, 5], [2, 5], [4, 6], [4, 7]]
+        );
     }
-    let passes = |&size: &u32| size < mtu && ip_passes(nid, netdev, size) == Some(true);
-    Some(COMMON_MTUS.into_iter().find(passes).unwrap_or(LEAST))
-}
-
-/// Moves bulk data each way between two standalone nodes.
-fn probe_bulk(nid: Nid, timeout: Duration) -> Result<Option<Fault>> {
-    for operation in [operation::PUT, operation::GET] {
-        let deadline = Instant::now() + timeout;
-        let run = Run::start(Plan {
-            operation,
-            size: BULK,
-            flags: flag::VERIFY,
-            ..Plan::single(nid)
-        })?;
-
-        while !run.drive()? {
-            if Instant::now() >= deadline {
-                return Ok(Some(Fault::deadline(format!(
-                    "it did not end in {} s",
-                    timeout.as_secs_f64()
-                ))));
-            }
-        }
-        if let Some(fault) = Fault::of(&run.status()?) {
-            return Ok(Some(fault));
-        }
-    }
-    Ok(None)
-}
-
-/// `bulk` is what [`probe_bulk`] found, if the peer could be probed.
-fn check_size(nid: Nid, netdev: &Netdev, bulk: Option<Option<Fault>>, found: &mut Findings) {
-    let (name, mtu) = (netdev.name(), netdev.mtu().unwrap_or(0));
-    let remedy = format!(
-        "give {name}, the peer's interface and every switch port between them the \
-         same MTU, and then reconnect"
-    );
-    let loss = smaller_mtu(nid, netdev, mtu).map(|size| {
-        format!(
-            "{name} has an MTU of {mtu}, but IP packets of that size are lost and \
-             those of {size} bytes pass"
-        )
-    });
-
-    match (bulk, loss) {
-        (Some(Some(fault)), _) if fault.cause == "corrupt" => found.problem(
-            "corrupt",
-            format!(
-                "bulk data to or from {nid} arrives damaged: {}",
-                fault.message
-            ),
-            "suspect the adapters and the memory of both nodes; o2ibctl bench --verify \
-             repeats the test",
-        ),
-        (Some(Some(fault)), loss) => {
-            let evidence = loss.unwrap_or_else(|| {
-                format!(
-                    "the likely cause is a smaller MTU on the way ({})",
-                    fault.message
-                )
-            });
-
-            found.problem(
-                "mtu_mismatch",
-                format!("pings to {nid} pass and bulk data does not: {evidence}"),
-                remedy,
-            );
-        }
-        (Some(None), Some(loss)) => {
-            found.warning("mtu_mismatch", format!("bulk data passes; {loss}"), remedy)
-        }
-        (None, Some(loss)) => found.problem(
-            "mtu_mismatch",
-            format!("pings to {nid} pass, and bulk data may not: {loss}"),
-            remedy,
-        ),
-        (Some(None), None) => found.ok(
-            "bulk",
-            format!("bulk data passes to and from {nid}, verified"),
-        ),
-        (None, None) => {}
-    }
-}
-
-/// `netdev` is this node's interface on the peer's net, if it has one.
-pub fn check(
-    nid: Nid,
-    netdev: Option<&Netdev>,
-    timeout: Duration,
-    found: &mut Findings,
-) -> Result<()> {
-    let mut wrong_net = || {
-        found.problem(
-            "wrong_net",
-            format!(
-                "{nid} is on net number {}, and no interface of this node is",
-                nid.net_number()
-            ),
-            "correct the NID, or put both nodes on the same o2ib net (net_number, or \
-             LNet's configuration), or add an LNet route",
-        )
-    };
-
-    // Only LNet has routes to other nets.
-    if netdev.is_none() && !debugfs::is_lnet() {
-        wrong_net();
-        return Ok(());
-    }
-    match (ping::once(nid, timeout, &Interrupt::default())?, netdev) {
-        (Err(_), None) => wrong_net(),
-        (Err(fault), Some(_)) => diagnose(nid, &fault, found),
-        (Ok(ping::Answer { peer, rtt }), netdev) => {
-            let rtt = units::micros(rtt.as_micros() as f64);
-
-            found.ok("ping", format!("{nid} answers in {rtt}: {peer}"));
-            if let Some(netdev) = netdev {
-                let bulk = peer
-                    .is_standalone()
-                    .then(|| probe_bulk(nid, timeout))
-                    .transpose()?;
-
-                check_size(nid, netdev, bulk, found);
-            }
-        }
-    }
-    Ok(())
 }

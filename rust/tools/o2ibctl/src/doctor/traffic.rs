@@ -4,22 +4,23 @@
 
 use super::finding::Findings;
 use crate::{
-    debugfs::{self, Record},
-    load::{Load, Sample},
+    debugfs, lnet,
+    load::{Load, Sample, HUNG_MS},
     nid::{self, Nid},
+    node::{Driver, Interface},
     units,
 };
-use anyhow::Result;
-use std::{collections::BTreeSet, fs, thread, time::Duration};
+use anyhow::{ensure, Result};
+use std::{collections::BTreeSet, thread, time::Duration};
 
 /// So many peers are named for each kind of finding.
 const MOST: usize = 5;
 const RECENT: Duration = Duration::from_secs(600);
 const WATCH: Duration = Duration::from_secs(1);
 const STARVED_PERCENT: f64 = 50.0;
-const LNET_PEERS: &str = "/sys/kernel/debug/lnet/peers";
 /// The reasons for closes and refusals that healthy nodes have too.
-const ROUTINE: [&str; 9] = [
+const ROUTINE: [&str; 10] = [
+    "renewed",
     "shutdown",
     "requested",
     "peer_deleted",
@@ -32,12 +33,13 @@ const ROUTINE: [&str; 9] = [
 ];
 
 /// A refused peer is known by its address alone.
-fn concerns(only: Option<Nid>, peer: &str) -> bool {
-    only.is_none_or(|only| nid::parse(peer).is_ok_and(|peer| peer.addr() == only.addr()))
+fn concerns(only: &[Nid], peer: &str) -> bool {
+    only.is_empty()
+        || nid::parse(peer).is_ok_and(|peer| only.iter().any(|it| it.addr() == peer.addr()))
 }
 
 /// Names the latest failure with each peer.
-pub fn check_closes(only: Option<Nid>, found: &mut Findings) -> Result<()> {
+fn check_closes(only: &[Nid], found: &mut Findings) -> Result<()> {
     let mut seen = BTreeSet::new();
     let closes = debugfs::records("closes")?;
     let failures = closes.iter().rev().filter(|close| {
@@ -52,7 +54,7 @@ pub fn check_closes(only: Option<Nid>, found: &mut Findings) -> Result<()> {
         let (what, remedy) = match close.text("event").as_str() {
             "close" => (
                 format!("a connection to {peer} failed"),
-                format!("o2ibctl doctor {peer} tests the way there"),
+                format!("o2ibctl doctor {peer} tests the way there, and o2ibctl peers {peer} lists its closes"),
             ),
             _ => (
                 format!("this node refused {peer}"),
@@ -69,20 +71,6 @@ pub fn check_closes(only: Option<Nid>, found: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-/// The peers for which LNet itself holds messages back from the driver, with how many.
-fn starved_in_lnet(table: &str) -> impl Iterator<Item = (&str, i64)> {
-    let mut rows = table.lines().map(str::split_whitespace);
-    let column = rows
-        .next()
-        .and_then(|mut heading| heading.position(|name| name == "tx"));
-
-    rows.filter_map(move |mut row| {
-        let credits: i64 = row.clone().nth(column?)?.parse().ok()?;
-
-        Some((row.next()?, -credits)).filter(|_| credits < 0)
-    })
-}
-
 /// Whether it has had no credit for the whole of the watch.
 fn is_stuck(load: &Load) -> bool {
     u128::from(load.stalled_ms) >= WATCH.as_millis()
@@ -92,7 +80,7 @@ fn report_starved(load: &Load, found: &mut Findings) {
     let Load {
         peer,
         queued,
-        stalled_percent,
+        starved_percent,
         ..
     } = load;
 
@@ -108,53 +96,131 @@ fn report_starved(load: &Load, found: &mut Findings) {
     }
     found.warning(
         "credit_starvation",
-        format!("messages to {peer} wait for credits {stalled_percent:.0}% of the time"),
+        format!("messages to {peer} wait for credits {starved_percent:.0}% of the time"),
         "raise peer_credits on both nodes; if that doesn't help, the peer or the \
          link is at its limit",
     );
 }
 
-/// Watches the peers for a moment. Returns whether any of them takes no messages at all.
-pub fn check_credits(only: Option<Nid>, found: &mut Findings) -> Result<bool> {
-    let before = Sample::take()?;
-    if before.since(&before).is_empty() {
-        return Ok(false);
+fn report_hung(load: &Load, found: &mut Findings) {
+    let (peer, time) = (&load.peer, units::micros(load.oldest_ms as f64 * 1e3));
+    let remedy = "the peer returns credits, but does not finish transfers: look there for a \
+        hung service or disk, or on a router for full buffers";
+
+    match load.is_quiet() {
+        true => found.problem(
+            "hung_peer",
+            format!("a message has waited {time} for {peer}, and no data moves"),
+            remedy,
+        ),
+        false => found.warning(
+            "hung_peer",
+            format!("a message has waited {time} for {peer}, while other data moves"),
+            remedy,
+        ),
     }
+}
+
+/// Watches the peers for a moment. Returns those that take no messages at all.
+fn check_stalls(only: &[Nid], found: &mut Findings) -> Result<Vec<Nid>> {
+    let before = Sample::take()?;
     thread::sleep(WATCH);
-
     let mut loads = Sample::take()?.since(&before);
-    loads.retain(|load| {
-        concerns(only, &load.peer) && (is_stuck(load) || load.stalled_percent >= STARVED_PERCENT)
-    });
-    loads.sort_by_key(|load| std::cmp::Reverse((load.stalled_ms, load.queued)));
-    loads
-        .iter()
-        .take(MOST)
-        .for_each(|load| report_starved(load, found));
+    let is_hung = |load: &Load| load.oldest_ms >= HUNG_MS;
+    let is_starved = |load: &Load| is_stuck(load) || load.starved_percent >= STARVED_PERCENT;
 
-    let table = fs::read_to_string(LNET_PEERS).unwrap_or_default();
-    let held =
-        starved_in_lnet(&table).filter(|(peer, _)| peer.contains("@o2ib") && concerns(only, peer));
-    for (peer, count) in held.take(MOST) {
+    loads.retain(|load| concerns(only, &load.peer) && (is_hung(load) || is_starved(load)));
+    loads.sort_by_key(|load| std::cmp::Reverse((load.oldest_ms, load.stalled_ms, load.queued)));
+    for load in loads.iter().take(MOST) {
+        match is_hung(load) && !is_stuck(load) {
+            true => report_hung(load, found),
+            false => report_starved(load, found),
+        }
+    }
+    if loads.len() > MOST {
+        let cause = format!("messages wait for {} more peers", loads.len() - MOST);
+
         found.warning(
             "credit_starvation",
-            format!("LNet has used all its credits for {peer}, and holds {count} messages back"),
+            cause,
+            "o2ibctl top --sort stalls lists them",
+        );
+    }
+    Ok(loads
+        .iter()
+        .filter(|it| is_stuck(it))
+        .filter_map(|it| it.nid)
+        .collect())
+}
+
+fn check_lnet_credits(only: &[Nid], found: &mut Findings) -> Result<()> {
+    let (mut peers, nis) = (lnet::peers()?, lnet::nis()?);
+    let before = found.0.len();
+
+    peers.retain(|it| it.left < 0 && concerns(only, &it.nid.to_string()));
+    peers.sort_by_key(|it| it.left);
+    for lnet::Credits { nid, left } in peers.iter().take(MOST) {
+        found.warning(
+            "credit_starvation",
+            format!(
+                "LNet has used all its credits for {nid}, and holds {} messages back",
+                -left
+            ),
             "raise peer_credits on both nodes, and add the net again",
         );
     }
-    Ok(loads.iter().any(is_stuck))
+    for lnet::Credits { nid, left } in nis.iter().filter(|it| it.left < 0).take(MOST) {
+        found.warning(
+            "credit_starvation",
+            format!(
+                "LNet has used all the credits of its interface {nid}, and holds {} messages back",
+                -left
+            ),
+            "raise credits, and add the net again",
+        );
+    }
+    if found.0.len() == before {
+        found.ok(
+            "lnet_credits",
+            "LNet holds no message back for want of credits",
+        );
+    }
+    Ok(())
 }
 
-pub fn check_depths(only: Option<Nid>, interfaces: &[Record], found: &mut Findings) -> Result<()> {
-    let peers = debugfs::records("peers")?;
+/// Returns the peers that take no messages at all.
+pub fn check(only: &[Nid], found: &mut Findings) -> Vec<Nid> {
+    let driver = Driver::loaded();
+
+    if driver.has_lnet() {
+        found.attempt("lnet_credits", "LNet's credits", |found| {
+            check_lnet_credits(only, found)
+        });
+    }
+    let stuck = found.attempt("traffic", "closes, hung peers and depths", |found| {
+        check_closes(only, found)?;
+        let stuck = check_stalls(only, found)?;
+
+        ensure!(
+            debugfs::version()?.is_some(),
+            "the loaded module is too old to show hung peers"
+        );
+        Ok(stuck)
+    });
+    stuck.unwrap_or_default()
+}
+
+/// [`check`] has already said so if the driver's files can't be read.
+pub fn check_depths(only: &[Nid], interfaces: &[Interface], found: &mut Findings) {
+    let peers = debugfs::records("peers").unwrap_or_default();
     let lowered = peers.iter().filter_map(|peer| {
         let interface = interfaces
             .iter()
-            .find(|interface| interface.text("ni") == peer.text("ni"))?;
+            .find(|interface| Some(interface.nid) == peer.nid("ni"))?;
         let (name, depth, offered) = (
             peer.text("peer"),
             peer.number("depth"),
-            interface.number("depth"),
+            interface.record.number("depth"),
         );
 
         ((1..offered).contains(&depth) && concerns(only, &name)).then_some((name, depth, offered))
@@ -170,24 +236,6 @@ pub fn check_depths(only: Option<Nid>, interfaces: &[Record], found: &mut Findin
             "give both nodes the same peer_credits (or queue_depth); if they have it, \
              the adapter's queues are the limit, or the connection is older than the \
              setting",
-        );
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn negative_credits_in_lnet_are_held_messages() {
-        let table = "nid refs state last max rtr min tx min queue\n\
-                     10.0.0.1@o2ib 1 up -1 8 8 8 8 -20 0\n\
-                     10.0.0.2@o2ib 9 up -1 8 8 8 -5 -7 400\n";
-
-        assert_eq!(
-            starved_in_lnet(table).collect::<Vec<_>>(),
-            [("10.0.0.2@o2ib", 5)]
         );
     }
 }

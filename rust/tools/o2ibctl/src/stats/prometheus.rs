@@ -3,11 +3,11 @@
 //! The statistics in Prometheus's text format.
 
 use super::Stats;
-use crate::debugfs::Record;
+use crate::{debugfs::Record, net::port::Kind};
 use std::fmt;
 
 /// A key of a record, the name of its metric, and its help. A name that ends in `_total` is a
-/// counter's, and a key that ends in `_us` is converted to seconds.
+/// counter's, and a key that ends in `_us` or `_ms` is converted to seconds.
 type Metric = (&'static str, &'static str, &'static str);
 
 /// The metrics of one debugfs file.
@@ -45,6 +45,7 @@ const PEER: &[Metric] = &[
     ("credits", "credits", "Credits left for sending"),
     ("queued", "queued_messages", "Messages queued on connections"),
     ("waiting", "waiting_messages", "Messages that wait for a connection"),
+    ("oldest_ms", "oldest_message_seconds", "How long the oldest message has waited"),
 ];
 
 #[rustfmt::skip]
@@ -64,7 +65,11 @@ const POLLER: &[Metric] = &[
     ("completions", "completions_total", "Completions handled"),
 ];
 
-const EVENT: &[Metric] = &[("count", "events_total", "Closes and rejects, by reason")];
+const EVENT: &[Metric] = &[(
+    "count",
+    "events_total",
+    "Closes, rejects, limits met and faults of the adapter, by reason",
+)];
 
 const GROUPS: [Group; 5] = [
     Group {
@@ -144,13 +149,13 @@ impl Group {
                 .iter()
                 .filter(|(_, record)| record.0.contains_key(key))
             {
-                match key.ends_with("_us") {
-                    true => writeln!(
-                        f,
-                        "ko2iblnd_{name}{{{labels}}} {}",
-                        seconds(record.number(key))
-                    )?,
-                    false => writeln!(f, "ko2iblnd_{name}{{{labels}}} {}", record.number(key))?,
+                let value = record.number(key);
+
+                write!(f, "ko2iblnd_{name}{{{labels}}} ")?;
+                match key.rsplit('_').next() {
+                    Some("us") => writeln!(f, "{}", seconds(value))?,
+                    Some("ms") => writeln!(f, "{}", seconds(value.saturating_mul(1000)))?,
+                    _ => writeln!(f, "{value}")?,
                 }
             }
         }
@@ -173,6 +178,28 @@ fn write_links(f: &mut fmt::Formatter<'_>, interfaces: &[Record]) -> fmt::Result
             "ko2iblnd_link_up{{{}}} {up}",
             labels(ni, &["ni", "netdev", "device"])
         )?;
+    }
+    Ok(())
+}
+
+fn write_ports(f: &mut fmt::Formatter<'_>, counters: &[Record]) -> fmt::Result {
+    #[rustfmt::skip]
+    const FAMILIES: [(Kind, &str, &str); 3] = [
+        (Kind::Error, "port_errors_total", "Damaged or discarded packets, and losses of the link"),
+        (Kind::Sequence, "port_sequence_errors_total", "Gaps that lost packets left"),
+        (Kind::Other, "port_events_total", "The port's other counters, as the provider has them"),
+    ];
+
+    for (kind, name, help) in FAMILIES {
+        announce(f, name, "counter", help)?;
+        for counter in counters
+            .iter()
+            .filter(|it| Kind::of(&it.text("counter")) == kind)
+        {
+            let labels = labels(counter, &["ni", "device", "port", "counter"]);
+
+            writeln!(f, "ko2iblnd_{name}{{{labels}}} {}", counter.number("count"))?;
+        }
     }
     Ok(())
 }
@@ -206,11 +233,25 @@ pub(super) struct Metrics<'a>(pub(super) Option<&'a Stats>);
 
 impl fmt::Display for Metrics<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        announce(f, "up", "gauge", "Whether the module is loaded")?;
+        announce(f, "up", "gauge", "Whether this driver is loaded")?;
         writeln!(f, "ko2iblnd_up {}", u8::from(self.0.is_some()))?;
         let Some(stats) = self.0 else { return Ok(()) };
 
+        if let Some(version) = &stats.version {
+            announce(
+                f,
+                "build_info",
+                "gauge",
+                "The module's version and upper layer",
+            )?;
+            writeln!(
+                f,
+                "ko2iblnd_build_info{{version={version:?},host={:?}}} 1",
+                stats.host
+            )?;
+        }
         write_links(f, stats.records("interfaces"))?;
+        write_ports(f, stats.records("ports"))?;
         write_latency(f, stats.records("latency"))?;
         for group in GROUPS
             .iter()
@@ -235,6 +276,8 @@ mod tests {
                 "interfaces",
                 r"ni=n netdev=a\b device=d link=down stalled_us=1500000",
             ),
+            ("ports", "ni=n device=d port=1 counter=symbol_error count=7"),
+            ("peers", "ni=n peer=p oldest_ms=2500"),
             ("latency", "ni=n count=3 sum_us=5 le_1us=1 le_2us=2"),
         ] {
             stats.files.insert(file, vec![Record::parse(line)]);
@@ -250,12 +293,14 @@ mod tests {
             [
                 "up 1",
                 r#"link_up{ni="n",netdev="a\\b",device="d"} 0"#,
+                r#"port_errors_total{ni="n",device="d",port="1",counter="symbol_error"} 7"#,
                 r#"send_latency_seconds_bucket{ni="n",le="0.000001"} 1"#,
                 r#"send_latency_seconds_bucket{ni="n",le="0.000002"} 2"#,
                 r#"send_latency_seconds_bucket{ni="n",le="+Inf"} 3"#,
                 r#"send_latency_seconds_sum{ni="n"} 0.000005"#,
                 r#"send_latency_seconds_count{ni="n"} 3"#,
                 r#"stalled_seconds_total{ni="n"} 1.5"#,
+                r#"peer_oldest_message_seconds{ni="n",peer="p"} 2.5"#,
             ]
         );
     }

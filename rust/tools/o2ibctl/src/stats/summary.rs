@@ -5,6 +5,7 @@
 use super::Stats;
 use crate::{
     debugfs::{self, Record},
+    net::port::Kind,
     table::Table,
     units,
 };
@@ -47,6 +48,23 @@ fn write_interface(f: &mut fmt::Formatter<'_>, host: &str, ni: &Record) -> fmt::
         ni.number("stalls")
     )?;
     writeln!(f, "  memory    {}", bytes(ni, "memory"))
+}
+
+fn write_port<'a>(
+    f: &mut fmt::Formatter<'_>,
+    counters: impl Iterator<Item = &'a Record>,
+) -> fmt::Result {
+    let errors = counters.filter(|it| Kind::of(&it.text("counter")) != Kind::Other);
+
+    for error in errors.filter(|it| it.number("count") > 0) {
+        writeln!(
+            f,
+            "  port      {} {}",
+            error.number("count"),
+            error.text("counter")
+        )?;
+    }
+    Ok(())
 }
 
 fn write_connections<'a>(
@@ -151,7 +169,11 @@ impl fmt::Display for Stats {
                 writeln!(f)?;
             }
             write_interface(f, &self.host, ni)?;
-            write_connections(f, of_it("connections"))?;
+            write_port(f, of_it("ports"))?;
+            match self.files.contains_key("connections") {
+                true => write_connections(f, of_it("connections"))?,
+                false => writeln!(f, "\n{} connections: see o2ibctl peers", ni.number("conns"))?,
+            }
             write_pools(f, of_it("pools"))?;
             write_closes(f, of_it("closes"))?;
         }
