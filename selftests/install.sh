@@ -166,6 +166,7 @@ round_trip()
 	assert_match "$(lab_exec "$STAGE/usr/local/sbin/o2ibctl" --help)" doctor
 	assert_match "$(<"$STAGE/usr/local/share/man/man8/o2ibctl.8")" 'O2IBCTL PING'
 	test -s "$STAGE/usr/local/lib/systemd/system/o2ibctl-metrics.timer"
+	test -s "$STAGE/usr/local/share/o2ibctl/alerts.yml"
 	stage_make uninstall
 	stage_make uninstall
 	assert_eq "$(stage_contents)" "$before"

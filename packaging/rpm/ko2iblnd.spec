@@ -122,7 +122,8 @@ dkms remove ko2iblnd/%{version} --all || :
 %files -n o2ibctl
 %license COPYING
 /usr/sbin/o2ibctl
-/usr/lib/systemd/system/o2ibctl-metrics.*
+/usr/lib/systemd/system/o2ibctl*
+/usr/share/o2ibctl
 /usr/share/bash-completion/completions/o2ibctl
 /usr/share/fish/vendor_completions.d/o2ibctl.fish
 /usr/share/zsh/site-functions/_o2ibctl

@@ -8,7 +8,7 @@
 system_files()
 {
 	find /boot /etc /usr/{local,src,lib/{modules,systemd},sbin} /var/lib/dkms \
-		/usr/share/{bash-completion,dkms,doc/{ko2iblnd-dkms,o2ibctl},fish,man/man8,zsh} \
+		/usr/share/{bash-completion,dkms,doc/{ko2iblnd-dkms,o2ibctl},fish,man/man8,o2ibctl,zsh} \
 		/var/lib/systemd/deb-systemd-helper-enabled/*o2ib* \
 		-name 'linux-headers-*' -prune -o ! -name 'mok.*' -print 2>/dev/null | sort || true
 	cksum /usr/lib/modules/*/modules.{dep,alias,symbols}
