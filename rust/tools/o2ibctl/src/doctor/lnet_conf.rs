@@ -13,6 +13,7 @@ use std::{fs, path::Path};
 use yaml_rust2::parser::{Event, Parser};
 
 const TAB_STOP: usize = 8;
+const NBSP: &str = "\u{a0}";
 
 /// A key with a plain value.
 #[derive(Debug, PartialEq)]
@@ -124,18 +125,25 @@ impl LnetConf {
                 && !rest.is_empty()
                 && !rest.starts_with('#')
         };
+        let has_hard_space = |line: &str| line.split('#').take(1).any(|it| it.contains(NBSP));
 
-        if let Some(index) = text.lines().position(is_indented_by_tab) {
-            found.problem(
-                "option_syntax",
-                format!(
-                    "{file}:{}: lnetctl cannot import lines that are indented by tabs",
-                    index + 1
-                ),
-                "indent with spaces",
-            );
+        for (index, why) in [
+            (
+                text.lines().position(is_indented_by_tab),
+                "lnetctl cannot import lines that are indented by tabs",
+            ),
+            (
+                text.lines().position(has_hard_space),
+                "YAML takes a non-breaking space for a letter",
+            ),
+        ] {
+            if let Some(index) = index {
+                let cause = format!("{file}:{}: {why}", index + 1);
+
+                found.problem("option_syntax", cause, "use plain spaces");
+            }
         }
-        Self::parse(file, &expand_tabs(text)).unwrap_or_else(|error| {
+        Self::parse(file, &expand_tabs(&text.replace(NBSP, " "))).unwrap_or_else(|error| {
             let cause = format!("{file} is not YAML, so the next import will fail: {error}");
 
             found.problem("lnet_conf", cause, "correct that line");
@@ -216,7 +224,7 @@ route:
         for text in [
             CLEAN.into(),
             CLEAN.replace('\n', "\r\n"),
-            CLEAN.replace('\n', " \t# why\n\n"),
+            CLEAN.replace('\n', " \t# why\u{a0}\n\n"),
             CLEAN.replace(": ", ":\t"),
             CLEAN.replace("32", "\n                  \"32\""),
             CLEAN.replace("    - net type: o2ib1", "net:\n    - net type: o2ib1"),
@@ -225,7 +233,12 @@ route:
         ] {
             assert_eq!(read(&text), (meant.clone(), 0), "{text}");
         }
-        assert_eq!(read(CLEAN.replace("        ", "\t")), (meant, 1));
+        for text in [
+            CLEAN.replace("        ", "\t"),
+            CLEAN.replace(": ", ":\u{a0}"),
+        ] {
+            assert_eq!(read(&text), (meant.clone(), 1), "{text}");
+        }
     }
 
     #[test]
