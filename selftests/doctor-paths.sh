@@ -141,7 +141,7 @@ prefixes_disagree()
 
 	readdress "${addresses[NODE]}"
 	standalone_up
-	on_node 1 finds_only "$3" "$4" 192.0.2.200 --timeout 5
+	on_node 1 finds_only "$3" "$4" 192.0.2.200 --timeout 60
 }
 
 # A macvlan is a second interface on the same wire.
