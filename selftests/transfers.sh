@@ -7,7 +7,7 @@
 # lab-variant: siw --provider siw
 # lab-variant: mlx5 --adapter mlx5 --dma swiotlb
 # lab-variant: both-crates --kernel fast,debian-6.12
-# lab-variant: arm64 --kernel debian-6.12,debian-6.12-arm64-16k --env SUBSET=every.size
+# lab-slow-variant: arm64 --kernel debian-6.12,debian-6.12-arm64-16k --env SUBSET=every.size
 # lab-slow-variant: debug --kernel debug --append kmemleak=on --cpus 2 --timeout 1800
 # lab-slow-variant: mlx4 --adapter mlx4 --timeout 1200
 # lab-slow-variant: bnxt_re --adapter bnxt_re --timeout 1200
