@@ -2,6 +2,7 @@
 """The benchmark's command line."""
 
 import json
+import re
 import shlex
 import signal
 from argparse import ArgumentParser, Namespace
@@ -30,8 +31,27 @@ def _arguments() -> Namespace:
     add("--rounds", type=options.between(1, 99), metavar="N", help="(5, or 3 with --lustre)")
     options.load_options(parser, seconds=2)
     add("--lab", default="", metavar="OPTIONS", help="lab options, as --lab='--provider siw'")
+    add(
+        "--plain", action="store_true", help=f"count on the provider itself, not as {cases.ADAPTER}"
+    )
     add("--output", type=Path, default=BUILD, metavar="DIR", help="where bench.* go (build)")
     return parser.parse_args()
+
+
+def _known_cases(args: Namespace) -> list[cases.Case]:
+    """Return the cases that the tree and the machines allow."""
+    has_device = args.plain or args.hosts or re.search("--(provider|adapter|dma)", args.lab)
+    known = cases.every_case(
+        lustre=bool(args.lustre),
+        connections=args.connections,
+        adapter=None if has_device else cases.ADAPTER,
+    )
+    if args.lustre and not any(args.lustre.glob("lustre/osd-wbcfs/*.ko")):
+        say("the tree has no wbcfs server, so there are no fs- cases")
+        known = [case for case in known if case.ours[0].kind != "fs"]
+    if args.hosts:
+        known = [case for case in known if not plan.needs_virtual_machines(case.ours[0])]
+    return known
 
 
 def _write(rows: list[results.Row], directory: Path) -> None:
@@ -40,13 +60,15 @@ def _write(rows: list[results.Row], directory: Path) -> None:
     (directory / "bench.json").write_text(json.dumps(list(map(asdict, rows)), indent=2) + "\n")
     (directory / "bench.md").write_text(text)
     (directory / "bench.svg").write_text(chart.svg(rows))
+    if summary := chart.pairings(rows):
+        (directory / "bench.pairings.svg").write_text(summary)
     say(f"wrote bench.json, bench.md and bench.svg in {directory}")
 
 
 def _measure(args: Namespace, chosen: list[cases.Case]) -> bool:
     # A run that fails must not leave the figures of an earlier one.
     args.output.mkdir(parents=True, exist_ok=True)
-    for suffix in ("json", "md", "svg"):
+    for suffix in ("json", "md", "svg", "pairings.svg"):
         (args.output / f"bench.{suffix}").unlink(missing_ok=True)
 
     lab_options = shlex.split(args.lab) + (["--lustre", str(args.lustre)] if args.lustre else [])
@@ -73,13 +95,10 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     args = _arguments()
     try:
-        known = cases.every_case(lustre=bool(args.lustre), connections=args.connections)
-        if args.hosts:
-            known = [case for case in known if case.ours[0].meter != "instructions"]
-        chosen = cases.select(known, args.case)
+        chosen = cases.select(_known_cases(args), args.case)
         if args.list:
             for case in chosen:
-                print(f"{case.name:24} {case.metric.name}, against {case.baseline_name}")
+                print(f"{case.name:40} {case.metric.name}, against {case.baseline_name}")
         elif not _measure(args, chosen):
             raise LabError("the benchmark is incomplete")
     except (LabError, OSError) as error:

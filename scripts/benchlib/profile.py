@@ -14,10 +14,10 @@ from lablib.root import Command, in_root
 from lablib.spec import RunSpec
 
 from . import cases, plan, stacks
-from .trial import CLIENT, GUEST_SCRIPT, SERVER, Trial
+from .trial import CLIENT, GUEST_SCRIPT, ROUTER, SERVER, Trial
 
 _FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
-_ROLES = {CLIENT: "client", SERVER: "server"}
+_ROLES = {CLIENT: "client", SERVER: "server", ROUTER: "router"}
 
 
 def _tool(command: Command, text: str = "") -> str:
@@ -46,9 +46,9 @@ def _read(files: Path) -> stacks.Stacks:
     return stacks.rename(mangled, dict(zip(names, map(stacks.shorten, plain), strict=True)))
 
 
-def _present(name: str, raw: Path, args: Namespace) -> None:
+def _present(name: str, nodes: int, raw: Path, args: Namespace) -> None:
     both = stacks.Stacks()
-    for node, role in _ROLES.items():
+    for node, role in list(_ROLES.items())[:nodes]:
         sampled = _read(raw / f"node{node}")
         print(f"\nThe {role}: {sampled.total()} samples")
         print(*stacks.summary(sampled, args.top), sep="\n")
@@ -67,6 +67,8 @@ def _present(name: str, raw: Path, args: Namespace) -> None:
 def run(args: Namespace, spec: RunSpec) -> int:
     """Profile the case that `args` name, on the machines of `spec`."""
     name, trial = _choose(args)
+    if spec.nodes != trial.nodes or spec.rails < trial.nodes - 1:
+        raise LabError(f"{name} needs --nodes {trial.nodes} --rails {trial.nodes - 1}")
     BUILD.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="profile.", dir=BUILD) as raw:
         spec = replace(
@@ -74,9 +76,11 @@ def run(args: Namespace, spec: RunSpec) -> int:
             script=GUEST_SCRIPT,
             arguments=[str(args.seconds), trial.step(args.parameter)],
             shared=Path(raw),
+            adapter=trial.adapter or spec.adapter,
+            delay=trial.delay_ms or spec.delay,
             memory=max(spec.memory, plan.memory_for([trial])),
         )
         if status := session.run(spec):
             return status
-        _present(name, Path(raw), args)
+        _present(name, trial.nodes, Path(raw), args)
     return 0

@@ -51,7 +51,7 @@ class Runner:
         for line in lab.stdout or ():
             if not readings.feed(line):
                 print(line, end="", file=sys.stderr)
-            elif sample := readings.complete(step):
+            elif sample := readings.complete(step, boot.trials[0].nodes):
                 self._record(boot.trials[step], sample)
                 step += 1
         if step < len(boot.trials):

@@ -2,11 +2,11 @@
 """One measurement of one side, as the nodes are asked for it and as they answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 GUEST_SCRIPT = Path(__file__).resolve().parent / "guest/main.sh"
-CLIENT, SERVER = 1, 2
+CLIENT, SERVER, ROUTER = 1, 2, 3
 
 # What each node reported, by its number.
 Sample = Mapping[int, Mapping[str, float]]
@@ -16,17 +16,33 @@ Sample = Mapping[int, Mapping[str, float]]
 class Trial:
     """A load, the driver that carries it and the meter that watches it. See guest/main.sh."""
 
+    # Every node's, or each node's with hyphens between them.
     driver: str
     parameters: tuple[str, ...]
     load: str
     meter: str = "time"
     # Whether the drivers are too close to be told apart one after the other.
     in_turns: bool = False
+    # Module parameters that only our driver gets.
+    own_parameters: tuple[str, ...] = ()
+    # The adapter that our driver is to take soft-RoCE for, and the link's delay each way.
+    adapter: str | None = None
+    delay_ms: int = 0
 
     @property
     def is_ours(self) -> bool:
-        """Whether this module carries the load."""
-        return self.driver in ("rust", "standalone")
+        """Whether this module carries the load on any node."""
+        return not {"rust", "standalone"}.isdisjoint(self.driver.split("-"))
+
+    @property
+    def kind(self) -> str:
+        """The name of the load, without its arguments."""
+        return self.load.split()[0]
+
+    @property
+    def nodes(self) -> int:
+        """How many nodes take part."""
+        return ROUTER if self.kind == "routed" else SERVER
 
     @property
     def connections(self) -> int:
@@ -34,9 +50,14 @@ class Trial:
         kind, count, *_ = self.load.split()
         return int(count) if kind in ("crowd", "unload") else 0
 
+    def with_c(self) -> "Trial":
+        """Return the same trial with the C driver on every node."""
+        return replace(self, driver="c", own_parameters=())
+
     def step(self, own_parameters: list[str]) -> str:
         """Return the argument that asks the nodes for this trial."""
-        parameters = [*self.parameters, *(own_parameters if self.is_ours else [])]
+        own = [*self.own_parameters, *own_parameters] if self.is_ours else []
+        parameters = [*self.parameters, *(f"+{parameter}" for parameter in own)]
         return f"{self.meter} {self.driver} {','.join(parameters) or '-'} {self.load}"
 
 
@@ -55,7 +76,7 @@ class Readings:
                 return True
         return False
 
-    def complete(self, step: int) -> Sample | None:
-        """Return the readings of a step once both nodes have come to its end."""
+    def complete(self, step: int, nodes: int) -> Sample | None:
+        """Return the readings of a step once all its `nodes` have come to its end."""
         sample = self.steps.get(step, {})
-        return sample if all("done" in sample.get(n, {}) for n in (CLIENT, SERVER)) else None
+        return sample if sum("done" in values for values in sample.values()) == nodes else None

@@ -62,6 +62,26 @@ class PlanTest(unittest.TestCase):
         self.assertIn("use_srq=0", case("read-4k").ours[0].step(["use_srq=0"]))
         self.assertNotIn("use_srq", case("read-4k").baseline[0].step(["use_srq=0"]))
 
+    def test_counts_are_taken_on_the_imitation_and_times_on_both(self) -> None:
+        for name, imitated in (
+            ("read-4k", False),
+            ("read-4k-mlx5", True),
+            ("read-4k-server-doorbells", True),
+            ("fs-stat-instructions", True),
+        ):
+            ((boot,),) = plan.boots([case(name)], rounds=1, emulated=True)
+            self.assertEqual("mlx5" in boot.options, imitated, name)
+
+    def test_loads_that_need_other_machines_have_boots_of_their_own(self) -> None:
+        chosen = [case(name) for name in ("read-1m", "read-1m-delay", "router", "fs-stat")]
+        options = [boot.options for (boot,) in plan.boots(chosen, rounds=1, emulated=True)]
+        self.assertEqual(
+            options, [[], ["--delay", "5"], ["--nodes", "3", "--rails", "2"], ["--memory", "4096M"]]
+        )
+
+    def test_every_target_has_its_case(self) -> None:
+        self.assertEqual({each.name for each in CASES if each.target}, set(cases._TARGETS))
+
 
 class ReadingsTest(unittest.TestCase):
     def test_a_step_is_complete_when_both_nodes_are_done(self) -> None:
@@ -70,10 +90,10 @@ class ReadingsTest(unittest.TestCase):
         self.assertTrue(readings.feed("[node 1] reading 0 operations=1500e-3"))
         readings.feed("[node 1] reading 0 done=1")
         readings.feed("[node 2] reading 0 busy_us=7")
-        self.assertIsNone(readings.complete(0))
+        self.assertIsNone(readings.complete(0, 2))
         readings.feed("[node 2] reading 0 done=1")
         expected = {1: {"operations": 1.5, "done": 1}, 2: {"busy_us": 7, "done": 1}}
-        self.assertEqual(readings.complete(0), expected)
+        self.assertEqual(readings.complete(0, 2), expected)
 
 
 class ResultsTest(unittest.TestCase):
@@ -90,6 +110,12 @@ class ResultsTest(unittest.TestCase):
         theirs = sample(100, {"operations": 50, "registrations": 100}, registrations=100)
         result = row("ping-c1-registrations", [sample(100, registrations=0)], [theirs])
         self.assertEqual((result.ours, result.baseline), (0.01, 3))
+
+    def test_with_one_end_ours_costs_are_of_that_node_alone(self) -> None:
+        samples = [sample(100, {"instructions": 700}, instructions=300)]
+        for end, expected in (("client", 3), ("server", 7)):
+            result = row(f"ping-c32-{end}-instructions", samples, samples)
+            self.assertEqual((result.ours, result.baseline), (expected, expected))
 
     def test_memory_is_the_servers_with_and_without_queues(self) -> None:
         ours = [sample(1, {"kernel_kib": 90_000, "queues_kib": 70_000}, connections=1000)]
@@ -120,7 +146,7 @@ class PresentationTest(unittest.TestCase):
 
     def test_the_table_has_the_spread_and_the_verdict(self) -> None:
         cells = [cell.strip() for cell in table.markdown(self.rows).splitlines()[2].split("|")]
-        expected = ["1,200 (1,000 to 1,400)", "1,000", "ko2iblnd-c", "1.20", "1.5, missed"]
+        expected = ["1,200 (1,000 to 1,400)", "1,000", "ko2iblnd-c", "1.20", "5, missed"]
         self.assertEqual(cells[3:8], expected)
 
     def test_bars_grow_from_one_in_opposite_directions(self) -> None:
@@ -128,3 +154,11 @@ class PresentationTest(unittest.TestCase):
         end = float(behind.attrib["x"]) + float(behind.attrib["width"])
         self.assertAlmostEqual(end, float(ahead.attrib["x"]))
         self.assertGreater(float(behind.attrib["width"]), float(ahead.attrib["width"]))
+
+    def test_the_pairings_chart_has_the_loads_that_ran_in_all_three(self) -> None:
+        self.assertIsNone(chart.pairings(self.rows))
+        for end, operations in (("client", 150), ("server", 300)):
+            self.rows.append(row(f"read-1m-{end}", [sample(operations)], [sample(100)]))
+        _, *texts = ElementTree.fromstring(chart.pairings(self.rows) or "").findall("{*}text")
+        labels = [text.text for text in texts]
+        self.assertEqual((labels[0], labels[2::2]), ("read-1m", ["1.50", "3.00", "0.500"]))

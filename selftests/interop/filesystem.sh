@@ -16,22 +16,10 @@
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=selftests/lib/impair.sh
 source "$SELFTESTS/lib/impair.sh"
+# shellcheck source=selftests/lib/wbcfs.sh
+source "$SELFTESTS/lib/wbcfs.sh"
 
 readonly MOUNT=/mnt/lustre ORIGINAL=/dev/shm/original
-
-# mount_target MDT|OST
-mount_target()
-{
-	mkdir -p "/mnt/$1"
-	LUSTRE=$LUSTRE/lustre OSD_WBC_FSNAME=lab OSD_WBC_TGT_TYPE=$1 OSD_WBC_INDEX=0 \
-		OSD_WBC_PRIMARY_MDT=1 OSD_WBC_MGS_NID=$(nid 2) \
-		mount -t lustre lustre-wbcfs "/mnt/$1"
-}
-
-ost_is_connected()
-{
-	[[ $(lctl get_param -n 'osc.lab-OST0000-osc-[^M]*.ost_server_uuid') =~ FULL|IDLE ]]
-}
 
 mount_everything()
 {
@@ -39,20 +27,15 @@ mount_everything()
 
 	lnet_load "${drivers[NODE - 1]}" peer_credits=32
 	lnet_add o2ib eth0
-	modprobe lustre
 	if ((NODE == 2)); then
-		modprobe -a osd_wbcfs mgs mdt ofd mdd lod osp
-		mount_target MDT
-		mount_target OST
-		lctl set_param -n mdt.lab-MDT0000.identity_upcall=NONE
+		wbcfs_serve
 	else
 		head -c $(((24 << 20) + 12345)) /dev/urandom >"$ORIGINAL"
 	fi
 	barrier
 	((NODE == 1)) || return 0
-	mkdir -p "$MOUNT"
-	mount -t lustre "$(nid 2):/lab" "$MOUNT"
-	wait_for 120 ost_is_connected
+	wbcfs_mount "$MOUNT"
+	wait_for 120 wbcfs_is_connected
 }
 
 # assert_intact FILE [DD_OPERAND]...

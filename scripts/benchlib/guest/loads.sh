@@ -31,13 +31,13 @@ load_put()
 	fi
 }
 
-# Leaves in $REPLY the payload bytes of the messages that LNet has completed, both ways.
+# Leaves in $REPLY the payload bytes of the messages that LNet has completed or forwarded.
 _lnet_bytes()
 {
 	local fields
 
 	read -ra fields <<<"$(</sys/kernel/debug/lnet/stats)"
-	REPLY=$((fields[7] + fields[8]))
+	REPLY=$((fields[7] + fields[8] + fields[9]))
 }
 
 # lnet_selftest counts no error for an RPC that times out once its batch is being stopped.
@@ -57,7 +57,7 @@ load_lst()
 	meter_prepare
 	if is_client; then
 		timeout=$(_last_timeout)
-		lst_begin "$(nid 1)" "$(nid 2)"
+		lst_begin "$(nid 1)" "$(nid 2 $((NODES - 2)))"
 		lst_start -1 "$3" "$load"
 		pause 0.5
 	fi
@@ -82,4 +82,46 @@ load_lst()
 	fi
 	barrier
 	meter_finish
+}
+
+# load_routed ping|read|write SIZE CONCURRENCY
+load_routed()
+{
+	local deadline=$((SECONDS + 90))
+
+	while is_client && ! lnet_ping "$(nid 2 1)" 2>/dev/null; do
+		((SECONDS < deadline)) || die "the router does not forward"
+		pause 1
+	done
+	load_lst "$@"
+}
+
+# load_incast CLIENTS CONCURRENCY
+# Each client is an interface of node 1, which the server's driver takes for a peer of its own.
+load_incast()
+{
+	local index labels='' count
+
+	if is_client; then
+		for ((index = 1; index < $1; index++)); do
+			labels+=,eth0:$index
+			echo "address add 192.0.2.$((100 + index))/24 dev eth0 label eth0:$index"
+		done >/run/lab/addresses
+		ip -batch /run/lab/addresses
+		lnet_add o2ib "${labels#,}"
+		lnetctl discover --force "$(nid 2)" >/dev/null
+		# Every client connects before anything is measured.
+		lst_begin "$(nid 1)" "$(nid 2)"
+		lst_start 2 "$2" ping
+		lst_wait
+		lst_end
+	fi
+	barrier
+	if ! is_client; then
+		count=$(lctl --net o2ib conn_list | grep -oP '192\.0\.2\.1\d*@' | sort -u | wc -l)
+		((count == $1)) || die "$count of the $1 clients have connected"
+	fi
+	load_lst ping 0 "$2"
+	unload_driver
+	! is_client || sed 's/ add / delete /' /run/lab/addresses | ip -batch -
 }

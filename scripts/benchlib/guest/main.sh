@@ -3,11 +3,13 @@
 #
 # Usage: main.sh SECONDS STEP...
 #
-# The nodes' part of scripts/bench and scripts/lab profile. Node 1 is the client and
-# node 2 the server. A STEP is "METER DRIVER PARAMETERS LOAD [ARGUMENT]...", where
+# The nodes' part of scripts/bench and scripts/lab profile. Node 1 is the client, node 2 the server
+# and node 3, if there is one, a router between them.
+# A STEP is "METER DRIVER PARAMETERS LOAD [ARGUMENT]...", where
 #   METER       is one of meters.sh,
-#   DRIVER      is standalone, rust, c or perftest,
-#   PARAMETERS  are the module's, with commas between them, or "-",
+#   DRIVER      is standalone, rust, c or perftest, or each node's as in rust-c,
+#   PARAMETERS  are the module's, with commas between them, or "-"; a "+" marks those that
+#               the C driver is not to get,
 #   LOAD        is a load_* function, which lasts about SECONDS.
 set -eEuo pipefail
 shopt -s inherit_errexit
@@ -20,6 +22,8 @@ source "$here/../../guest/control.sh"
 source "$here/../../../selftests/lib/lnet.sh"
 # shellcheck source=selftests/lib/lst.sh
 source "$here/../../../selftests/lib/lst.sh"
+# shellcheck source=selftests/lib/wbcfs.sh
+source "$here/../../../selftests/lib/wbcfs.sh"
 # shellcheck source=scripts/benchlib/guest/common.sh
 source "$here/common.sh"
 # shellcheck source=scripts/benchlib/guest/drivers.sh
@@ -32,8 +36,10 @@ source "$here/loads.sh"
 source "$here/perftest.sh"
 # shellcheck source=scripts/benchlib/guest/crowd.sh
 source "$here/crowd.sh"
+# shellcheck source=scripts/benchlib/guest/files.sh
+source "$here/files.sh"
 
-((NODES == 2)) || die "the benchmark needs two nodes"
+((NODES == 2 || NODES == 3)) || die "the benchmark needs two nodes, or three with a router"
 STEP=0
 vcpus=$(nproc)
 

@@ -84,8 +84,8 @@ _probe()
 	local function found=
 
 	for function in "${@:2}"; do
-		if echo "p:bench/${1//-/_}__$function $function" 2>/dev/null >>"$TRACING/kprobe_events"
-		then
+		if echo "p:bench/${1//-/_}__${function#*:} $function" 2>/dev/null \
+			>>"$TRACING/kprobe_events"; then
 			found=yes
 		fi
 	done
@@ -94,14 +94,16 @@ _probe()
 
 _events_prepare()
 {
-	local instance=$TRACING/instances/bench event
+	local instance=$TRACING/instances/bench event verb=${PROVIDER}_
 
-	_probe doorbells "${PROVIDER}_post_send"
-	_probe receive-posts "${PROVIDER}"_post_{recv,receive,srq_recv}
-	_probe cq-arms "${PROVIDER}"_{req_notify_cq,arm_cq}
+	# The imitation hands a doorbell's requests to soft-RoCE one by one.
+	[[ -z ${ADAPTER-} || $DRIVER == c ]] || verb=o2ib_imitation:
+	_probe doorbells "${verb}post_send"
+	_probe receive-posts "$verb"post_{recv,receive,srq_recv}
+	_probe cq-arms "$verb"{req_notify_cq,arm_cq}
 	_probe registrations ib_map_mr_sg
 	_probe wake-ups try_to_wake_up
-	echo "r:bench/polls__ ${PROVIDER}_poll_cq found=\$retval:s32" >>"$TRACING/kprobe_events"
+	echo "r:bench/polls__ ${verb}poll_cq found=\$retval:s32" >>"$TRACING/kprobe_events"
 
 	# Hits are counted whatever the filter. Only the polls are worth recording.
 	mkdir "$instance"
