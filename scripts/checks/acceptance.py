@@ -23,6 +23,13 @@ SUITES = ("sanity-lnet", "sanity", "recovery-small")
 
 _GUEST = CHECKOUT / "selftests/acceptance/node.sh"
 _DECLARED = re.compile(r"^\s*run_test (\d\w*) +\"?([^\"\n]*)", re.MULTILINE)
+_BODY = re.compile(r"^test_(\w+) ?\(\)(.*?)^run_test", re.MULTILINE | re.DOTALL)
+# The framework's commands that stop a server.
+_STOPS = re.compile(
+    r"(?:^|&&|\|\||;|stack_trap +\"?)\s*"
+    r"(?:fail|fail_nodf|fail_abort|facet_failover|stop|stopall|cleanupall|reformat\w*)\b(?!=)",
+    re.MULTILINE,
+)
 _EVENT = re.compile(r"^(?:== \S+ test (\w+): |(PASS|FAIL|SKIP) (\w+) \(\d+s\)$)", re.MULTILINE)
 
 # PASS, FAIL or SKIP, by case.
@@ -43,6 +50,11 @@ def read_log(log: str) -> Results:
     for begun, verdict, ended in _EVENT.findall(log):
         results[begun or ended] = verdict or "FAIL"
     return results
+
+
+def restarting_cases(script: str) -> set[str]:
+    """Return the cases that restart a server. wbcfs loses its data then, and the client hangs."""
+    return {case for case, body in _BODY.findall(script) if _STOPS.search(body)}
 
 
 def judge(control: str, ours: str) -> tuple[str, str]:
@@ -94,16 +106,18 @@ def _summary(cases: list[str], results: Results) -> str:
 def _compare(args: Namespace, options: list[str]) -> bool:
     if not args.lustre:
         raise LabError("this needs --lustre, and a tree that has Lustre's tests built")
-    declared = _DECLARED.findall((args.lustre / f"lustre/tests/{args.suite}.sh").read_text())
-    titles = {case: title for case, title in declared if re.search(args.case, case)}
+    script = (args.lustre / f"lustre/tests/{args.suite}.sh").read_text()
+    titles = {case: text for case, text in _DECLARED.findall(script) if re.search(args.case, case)}
     cases = list(titles)
+    impossible = set() if args.suite == "sanity-lnet" else restarting_cases(script)
+    wanted = [case for case in cases if case not in impossible]
     if args.suite != "sanity-lnet" and not any(args.lustre.glob("lustre/osd-wbcfs/*.ko")):
         print("KTAP version 1\n1..1\nok 1 all, as the tree has no wbcfs server # SKIP")
         return True
 
-    say(f"running {len(cases)} cases over each driver; the logs are in {BUILD / 'acceptance'}")
+    say(f"running {len(wanted)} cases over each driver; the logs are in {BUILD / 'acceptance'}")
     with ThreadPoolExecutor() as both:
-        control, ours = both.map(lambda driver: _run(args, options, driver, cases), ("c", "rust"))
+        control, ours = both.map(lambda driver: _run(args, options, driver, wanted), ("c", "rust"))
 
     print(f"KTAP version 1\n1..{len(cases)}")
     verdicts = [judge(control.get(case, "SKIP"), ours.get(case, "SKIP")) for case in cases]

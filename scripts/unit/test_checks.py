@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 import unittest
 
-from checks.acceptance import judge, read_log
+from checks.acceptance import judge, read_log, restarting_cases
 from checks.ktap import KtapReader, Reader, Tally, UnitTestReader
 from checks.suites import Header, Variant, parse_header
 
@@ -62,3 +62,10 @@ class AcceptanceTest(unittest.TestCase):
         self.assertEqual(judge("PASS", "FAIL")[0], "not ok")
         self.assertEqual(judge("PASS", "SKIP")[0], "not ok")
         self.assertIn("# SKIP", judge("FAIL", "FAIL")[1])
+
+    def test_cases_that_restart_a_server_are_found(self) -> None:
+        bodies = ("\tfail mds1", "\tlctl set_param fail_loc=1\n\tstop=2", "\tsync && stop ost1")
+        script = "".join(
+            f"test_{n}() {{\n{body}\n}}\nrun_test {n}\n" for n, body in enumerate(bodies)
+        )
+        self.assertEqual(restarting_cases(script), {"0", "2"})
