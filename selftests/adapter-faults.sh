@@ -136,7 +136,7 @@ test_case "a device without fast registration is refused" refused 0 "has no fast
 test_case "so is one with small MRs" refused 128 "registers 128 pages at most, and LNet needs 256"
 test_case "so is one with short queues" refused -1 "has queues of 4 slots" test_max_qp_wr=4
 test_case "the entries that mlx5 reports do not fit 512 bytes" \
-	with_nodes "${FEW[@]}" small_entries 512 22 320
+	with_nodes "${FEW[@]}" max_send_sge=30 small_entries 512 22 288
 test_case "nor 192" with_nodes "${FEW[@]}" small_entries 192 2 0
 test_case "the shared receive queue follows the credits" \
 	with_nodes "${FEW[@]}" peer_credits=128 conns_per_peer=6 nscheds=1 srq_follows_credits

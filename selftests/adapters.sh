@@ -22,7 +22,7 @@ source "$SELFTESTS/lib/load.sh"
 source "$SELFTESTS/lib/adapter.sh"
 
 readonly MIB=1048576 FEW=(ntx=32 fmr_pool_size=32)
-readonly -A SGES=([mlx5]=30 [mlx4]=32 [bnxt_re]=6 [hfi1]=64 [hns]=16 [irdma]=14 [qedr]=4)
+readonly -A SGES=([mlx5]=18 [mlx4]=18 [bnxt_re]=6 [hfi1]=64 [hns]=16 [irdma]=14 [qedr]=4)
 
 choices()
 {
@@ -30,7 +30,7 @@ choices()
 
 	connection=$(established)
 	interface_has provider "$ADAPTER"
-	assert_fields "$connection" "send_sges=$sges" "inline=$([[ $ADAPTER == mlx5 ]] && echo 320 || echo 0)"
+	assert_fields "$connection" "send_sges=$sges" "inline=$([[ $ADAPTER == mlx5 ]] && echo 288 || echo 0)"
 	assert_ge "$(field "$connection" send_slots)" $((8 * (256 / sges + 1))) "the slots for 8 MiB"
 	! shares_receives || level=64
 	assert_fields "$(<"$DEBUGFS/pollers")" srq_level=$level

@@ -30,9 +30,9 @@ pub(super) struct Shape {
 }
 
 /// The shapes to try. No device tells its inline limit, and mlx4 and mlx5 may report more entries
-/// than fit a slot. 320 bytes hold LNet's usual small message, the second shape fits a slot of 512
-/// bytes, and the last is what the C driver asks for.
-const SHAPES: [(u32, u32); 4] = [(u32::MAX, 320), (22, 320), (8, 80), (2, 0)];
+/// than fit a slot. 288 bytes take the room of the 18 entries that most devices get, the second
+/// shape fits a slot of 512 bytes, and the last is what the C driver asks for.
+const SHAPES: [(u32, u32); 4] = [(u32::MAX, 288), (22, 288), (8, 80), (2, 0)];
 /// How many transfers of the largest size an adapter's send queue holds, if the credits allow as
 /// many. At 400 Gb/s they take over 160 microseconds, which is time enough to post more.
 const BULK_TRANSFERS: u32 = 8;
@@ -155,8 +155,8 @@ impl Hca {
         }
     }
 
-    /// The depth of a send queue for `sends` messages. A transfer that does not fit is posted in
-    /// parts.
+    /// The depth of a send queue for `sends` messages. A transfer that does not fit takes several
+    /// doorbells.
     pub(super) fn send_depth(&self, sends: u16, shape: Shape) -> u32 {
         // Providers round up to a power of two after adding a slot.
         let messages = (2 * u32::from(sends)).next_power_of_two().clamp(64, 512) - 1;

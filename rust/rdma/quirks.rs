@@ -82,6 +82,7 @@ pub(crate) struct Quirks {
     /// hns registers memory, but has no request that invalidates it.
     pub(crate) has_local_invalidate: bool,
     /// The most gather entries that are worth having, as every slot of a send queue pays for them.
+    /// With 18, a slot of mlx4, mlx5 or rxe stays within 512 bytes, and 1 MiB takes 15 writes.
     /// hfi1 uses TID RDMA only for writes of 256 KiB, which are 64 separate pages.
     pub(crate) useful_sges: u32,
     /// A CPU moves the data, so no link falls idle while a send queue is being refilled.
@@ -120,7 +121,7 @@ impl Quirks {
             sends_inline: matches!(provider, Mlx5 | Siw) || (provider == Rxe && rxe_is_sound),
             raises_last_wqe: matches!(provider, Hfi1 | Hns | Mlx4 | Mlx5 | Rxe),
             has_local_invalidate: provider != Hns,
-            useful_sges: if provider == Hfi1 { 64 } else { 32 },
+            useful_sges: if provider == Hfi1 { 64 } else { 18 },
             is_software: matches!(provider, Rxe | Siw),
 
             invalidation_overtakes: provider == Siw,
