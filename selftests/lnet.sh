@@ -109,6 +109,16 @@ transfers()
 	done
 }
 
+adjacent_pages()
+{
+	both_up
+	mock policy adjacent 1
+	barrier
+	moved put 1048576 1
+	# Sixteen runs of 64 KiB, of which even siw gathers six in a write.
+	on_node 1 assert_le "$(field "$(<"$DEBUGFS/interfaces")" rdma_writes)" 3 "the writes"
+}
+
 routed_get()
 {
 	both_up
@@ -420,8 +430,9 @@ link_state()
 	expect 1 'announce fatal=0'
 }
 
-test_case "PUTs go by SEND or by RDMA, at any offset" transfers put
-test_case "so do GETs, and LNet gets their replies" transfers get
+test_case "PUTs go by SEND or by RDMA, at any offset" transfers put 1
+test_case "so do GETs, and LNet gets their replies" transfers get 0
+test_case "adjacent pages share a gather entry" adjacent_pages
 test_case "a routed GET is answered by a message of its own" routed_get
 test_case "a truncated PUT and a short reply" truncated
 test_case "a PUT and a GET that match nothing" no_match

@@ -297,6 +297,25 @@ bool o2ib_helper_sg_set_page(struct scatterlist *sg, struct page *page, unsigned
 #endif
 }
 
+/*
+ * Adds the bytes to @sg if they follow its own in ordinary memory. Every device,
+ * and swiotlb, takes a segment of 64 KiB.
+ */
+bool o2ib_helper_sg_extend(struct scatterlist *sg, struct page *page, unsigned int len,
+			   unsigned int offset)
+{
+	struct page *first = sg_page(sg);
+	unsigned int end = sg->offset + sg->length;
+
+	if (page != first + end / PAGE_SIZE || offset || offset_in_page(end) ||
+	    len > SZ_64K || sg->length + len > SZ_64K ||
+	    page_to_pfn(page) != page_to_pfn(first) + end / PAGE_SIZE ||
+	    is_zone_device_page(first) || is_zone_device_page(page))
+		return false;
+	sg->length += len;
+	return true;
+}
+
 u64 o2ib_helper_sg_dma_address(struct scatterlist *sg)
 {
 	return sg_dma_address(sg);

@@ -8,7 +8,7 @@ use crate::{
     os::{
         fault, log,
         mem::{self, Bytes},
-        pages::Span,
+        pages::{Chunk, Span},
     },
 };
 use core::ptr::NonNull;
@@ -100,11 +100,19 @@ impl List {
         if let Some(bytes) = before {
             set_bytes(entry()?, bytes);
         }
-        for chunk in span.chunks() {
+        // Adjacent pages share an entry, and so a mapping and a gather entry. A GPU's driver needs
+        // to see each of its pages.
+        let mut last = None;
+        for Chunk { page, offset, len } in span.chunks() {
+            // SAFETY: `sg` is an entry that has been set, and the chunk is allocated memory.
+            if last.is_some_and(|sg| unsafe { bindings::sg_extend(sg, page, len, offset) }) {
+                continue;
+            }
             let sg = entry()?;
 
             // SAFETY: `sg` is an entry of the table, and the chunk is allocated memory.
-            is_p2p |= unsafe { bindings::sg_set_page(sg, chunk.page, chunk.len, chunk.offset) };
+            is_p2p |= unsafe { bindings::sg_set_page(sg, page, len, offset) };
+            last = mapper.is_none().then_some(sg);
         }
         if let Some(bytes) = after {
             set_bytes(entry()?, bytes);

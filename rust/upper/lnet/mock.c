@@ -83,6 +83,7 @@ static struct policy {
 	unsigned int short_pages;
 	unsigned int gpu_driver;
 	unsigned int p2p;
+	unsigned int adjacent;
 } policy;
 
 /* A request that is received late. */
@@ -153,6 +154,7 @@ static struct lnet_msg *new_msg(const char *what, size_t len, bool is_sink)
 {
 	struct lnet_msg *msg = kvzalloc(sizeof(*msg), GFP_NOIO | __GFP_NOFAIL);
 	struct o2ib_lnet_pages *pages = &msg->pages;
+	void *run = NULL;
 	size_t at;
 
 	atomic_inc(&messages);
@@ -163,9 +165,11 @@ static struct lnet_msg *new_msg(const char *what, size_t len, bool is_sink)
 	*pages = (struct o2ib_lnet_pages){
 		msg->vecs, 0, policy.offset % PAGE_SIZE, min_t(size_t, len, SZ_1M)
 	};
-	while (pages->count * PAGE_SIZE < pages->offset + pages->len)
+	if (policy.adjacent && pages->len)
+		run = alloc_pages_exact(pages->offset + pages->len, GFP_NOIO | __GFP_ZERO);
+	for (at = 0; at < pages->offset + pages->len; at += PAGE_SIZE)
 		msg->vecs[pages->count++] = (struct bio_vec){
-			.bv_page = new_page(msg),
+			.bv_page = run ? virt_to_page(run + at) : new_page(msg),
 			.bv_len = PAGE_SIZE,
 		};
 	for (at = 0; at < pages->len && !is_sink; at++)
@@ -512,7 +516,7 @@ static int set_policy(const char *name, unsigned int value)
 {
 	static const char * const names[] = {
 		"offset", "cut", "routed", "gpu", "large_nid", "no_reply", "no_match", "refuse",
-		"late", "short_pages", "gpu_driver", "p2p",
+		"late", "short_pages", "gpu_driver", "p2p", "adjacent",
 	};
 	int index = match_string(names, ARRAY_SIZE(names), name);
 
