@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/debugfs.h>
+#include <linux/hrtimer.h>
 #include <linux/inetdevice.h>
 #include <linux/mm.h>
 #include <linux/netdevice.h>
@@ -10,6 +11,7 @@
 #include <linux/sched/signal.h>
 #include <linux/seq_file.h>
 #include <linux/workqueue.h>
+#include <linux/xarray.h>
 
 const unsigned int O2IB_CONST_TASK_IDLE = TASK_IDLE;
 const unsigned int O2IB_CONST_TASK_IDLE_KILLABLE = TASK_IDLE | TASK_WAKEKILL;
@@ -71,6 +73,63 @@ void o2ib_helper_init_wait(void *entry)
 u64 o2ib_helper_get_random_u64(void)
 {
 	return get_random_u64();
+}
+
+void o2ib_helper_hrtimer_prepare(struct hrtimer *timer,
+				 enum hrtimer_restart (*handler)(struct hrtimer *))
+{
+#ifdef O2IB_HAVE_HRTIMER_SETUP
+	hrtimer_setup(timer, handler, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+#else
+	hrtimer_init(timer, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+	timer->function = handler;
+#endif
+}
+
+void o2ib_helper_hrtimer_start_at(struct hrtimer *timer, u64 nanos)
+{
+	hrtimer_start(timer, ns_to_ktime(nanos), HRTIMER_MODE_ABS);
+}
+
+void o2ib_helper_synchronize_rcu(void)
+{
+	synchronize_rcu();
+}
+
+void o2ib_helper_xa_init(struct xarray *array)
+{
+	xa_init(array);
+}
+
+int o2ib_helper_xa_insert(struct xarray *array, u32 index, void *entry)
+{
+	return xa_insert(array, index, entry, GFP_ATOMIC | __GFP_NOWARN);
+}
+
+void *o2ib_helper_xa_load(struct xarray *array, u32 index)
+{
+	return xa_load(array, index);
+}
+
+void *o2ib_helper_xa_erase(struct xarray *array, u32 index)
+{
+	return xa_erase(array, index);
+}
+
+/* Erases some entry. If none is left, it frees what a failed insertion may have left behind. */
+void *o2ib_helper_xa_pop(struct xarray *array)
+{
+	unsigned long index = 0;
+
+	if (xa_find(array, &index, ULONG_MAX, XA_PRESENT))
+		return xa_erase(array, index);
+	xa_destroy(array);
+	return NULL;
+}
+
+unsigned int o2ib_helper_raw_smp_processor_id(void)
+{
+	return raw_smp_processor_id();
 }
 
 bool o2ib_helper_cpu_online(unsigned int cpu)

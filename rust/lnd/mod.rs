@@ -25,6 +25,7 @@ mod ni;
 mod past;
 
 // Descriptors and their pools.
+mod caches;
 mod pool;
 mod rx;
 mod tx;

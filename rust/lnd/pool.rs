@@ -5,8 +5,11 @@
 //! One work item grows a pool, outside its lock. Meanwhile a thread that may wait sleeps; any other
 //! leaves its message in a backlog, which a second work item runs as entries come back. A third
 //! mends the entries that come back worn, which may wait for an adapter's firmware.
+//!
+//! While there are plenty, most entries come from and go to the [`Caches`] of the CPUs.
 
 use super::{
+    caches::Caches,
     fifo::{Boxed, Fifo, Node, Queue},
     hca::AllocContext,
     workqueues::Workqueues,
@@ -126,6 +129,8 @@ struct State<E, W> {
     requests: Fifo<W>,
     sleepers: u32,
     cooling: bool,
+    /// Whether the caches are open. Nobody waits then, and the reserve is whole.
+    caching: bool,
     counters: Counters,
 }
 
@@ -147,6 +152,7 @@ impl<E, W> State<E, W> {
 #[pin_data]
 pub(super) struct Pool<E: Entry, W: Resume<E>> {
     workqueues: Workqueues,
+    caches: Caches<E>,
     #[pin]
     state: SpinLock<State<E, W>>,
     /// Only requests sleep here, so any of them can use the entry that it is woken for.
@@ -179,9 +185,10 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
         alloc: &AllocContext,
         step: u32,
     ) -> Result<Arc<Self>> {
-        let limit = E::limit();
+        let (limit, caches) = (E::limit(), Caches::new()?);
         let pool = mem::arc(pin_init!(Self {
             workqueues: workqueues.clone(),
+            caches,
             state <- new_spinlock!(State {
                 alloc: Some(alloc.clone()),
                 counts: PoolState::new(step, (step / 16).max(2), limit),
@@ -191,6 +198,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
                 requests: Fifo::default(),
                 sleepers: 0,
                 cooling: false,
+                caching: false,
                 counters: Counters::default(),
             }),
             sleepers <- WaitQueue::new(),
@@ -201,6 +209,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
 
         pool.fill(alloc)?;
         pool.state.lock().counts.grown();
+        pool.open_caches();
         Ok(pool)
     }
 
@@ -211,7 +220,7 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
         for _ in 0..wanted {
             let entry = Node::boxed(E::make(alloc)?)?;
 
-            if !self.insert(entry, |counts| counts.add(1)) {
+            if !self.insert([entry], |counts| counts.add(1)) {
                 return Err(ENODEV);
             }
             task::yield_if_due();
@@ -219,16 +228,22 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
         Ok(())
     }
 
-    /// Makes `entry` free, and tells whoever waits. If the pool is closed, drops it instead.
-    fn insert(self: &Arc<Self>, entry: Boxed<E>, count: impl FnOnce(&mut PoolState)) -> bool {
+    /// Makes `entries` free, and tells whoever waits. If the pool is closed, drops them instead.
+    fn insert(
+        self: &Arc<Self>,
+        entries: impl IntoIterator<Item = Boxed<E>>,
+        count: impl Fn(&mut PoolState),
+    ) -> bool {
         let mut state = self.state.lock();
 
         if state.alloc.is_none() {
             drop(state);
             return false;
         }
-        count(&mut state.counts);
-        state.free.push_front(entry);
+        for entry in entries {
+            count(&mut state.counts);
+            state.free.push_front(entry);
+        }
 
         let (backlog, sleepers) = (state.has_backlog(), state.sleepers > 0);
         drop(state);
@@ -243,7 +258,11 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
     /// Gives an entry back. May sleep.
     pub(super) fn put(self: &Arc<Self>, entry: Boxed<E>) {
         if !entry.is_worn() {
-            self.insert(entry, PoolState::put);
+            let surplus = self.caches.put(entry);
+
+            if !surplus.is_empty() {
+                self.insert(surplus, PoolState::put);
+            }
         } else if self.keep_worn(entry) {
             work::wake::<_, MEND>(self);
         }
@@ -261,9 +280,30 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
         true
     }
 
+    /// Takes back what the caches hold, and leaves them open or closed.
+    fn sweep(&self, state: &mut State<E, W>, caching: bool) {
+        if core::mem::replace(&mut state.caching, caching) || caching {
+            self.caches.sweep(caching, |entry| {
+                state.counts.put();
+                state.free.push_front(entry);
+            });
+        }
+    }
+
+    /// Empties the caches, and opens them unless entries are short.
+    fn open_caches(&self) {
+        let state = &mut *self.state.lock();
+        let is_wanted = state.sleepers > 0 || state.has_backlog();
+
+        if state.alloc.is_some() && !is_wanted && state.counts.has(Class::Request) {
+            self.sweep(state, true);
+        }
+    }
+
     /// Called every second. Tries again if an entry could not be mended.
     pub(super) fn tick(self: &Arc<Self>, now: Time) {
         self.expire(now);
+        self.open_caches();
         if !self.state.lock().worn.is_empty() {
             work::wake::<_, MEND>(self);
         }
@@ -271,6 +311,13 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
 
     fn take_locked(self: &Arc<Self>, state: &mut State<E, W>, class: Class) -> Option<Boxed<E>> {
         state.alloc.as_ref()?;
+        if state.caching && !state.counts.has(Class::Request) {
+            // It is too small to fill its caches too, even if they hold what is needed now.
+            if state.counts.take(Class::Request) == Take::Grow {
+                work::kick(self);
+            }
+            self.sweep(state, false);
+        }
         match state.counts.take(class) {
             Take::Granted => return state.free.pop(),
             Take::Grow => work::kick(self),
@@ -281,12 +328,25 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
 
     /// Takes an entry if one is free, and no waiter of `class` is waiting for it.
     pub(super) fn take(self: &Arc<Self>, class: Class) -> Option<Boxed<E>> {
-        let mut state = self.state.lock();
+        self.caches.take().or_else(|| self.take_uncached(class))
+    }
+
+    fn take_uncached(self: &Arc<Self>, class: Class) -> Option<Boxed<E>> {
+        let state = &mut *self.state.lock();
 
         if !state.backlog(class).is_empty() {
             return None;
         }
-        self.take_locked(&mut state, class)
+        let entry = self.take_locked(state, class)?;
+
+        if state.caching {
+            self.caches.fill(|| {
+                state.counts.has(Class::Request).then_some(())?;
+                state.counts.take(Class::Request);
+                state.free.pop()
+            });
+        }
+        Some(entry)
     }
 
     /// Sleeps until it can take an entry for a request. Gives up when `hopeless` holds, which must
@@ -392,6 +452,8 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
     /// Frees its entries, now or as they come back. Its work items may still be running.
     pub(super) fn close(self: &Arc<Self>) {
         let mut state = self.state.lock();
+
+        self.sweep(&mut state, false);
         let (alloc, free) = (
             state.alloc.take(),
             [state.free.take_all(), state.worn.take_all()],
@@ -406,8 +468,9 @@ impl<E: Entry, W: Resume<E>> Pool<E, W> {
     }
 
     pub(super) fn summary(&self) -> Summary {
-        let state = self.state.lock();
+        let state = &mut *self.state.lock();
 
+        self.sweep(state, state.caching);
         Summary {
             counts: state.counts.clone(),
             sleepers: state.sleepers,
@@ -520,7 +583,7 @@ impl<E: Entry, W: Resume<E>> WorkItem<MEND> for Pool<E, W> {
                 this.keep_worn(entry);
                 return;
             }
-            this.insert(entry, PoolState::put);
+            this.insert([entry], PoolState::put);
             task::yield_if_due();
         }
     }

@@ -5,6 +5,17 @@
 use crate::bindings;
 use kernel::cpu::nr_cpu_ids;
 
+/// One more than the highest number that a CPU may have.
+pub(crate) fn count() -> usize {
+    nr_cpu_ids() as usize
+}
+
+/// The CPU that the task is on, though it may move at any time.
+pub(crate) fn current() -> usize {
+    // SAFETY: It has no requirements.
+    (unsafe { bindings::raw_smp_processor_id() }) as usize
+}
+
 /// Whether `cpu` is online now.
 pub(crate) fn is_online(cpu: u32) -> bool {
     // SAFETY: `cpu` is below `nr_cpu_ids`.

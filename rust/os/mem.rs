@@ -84,6 +84,18 @@ pub(crate) fn filled<T>(len: usize, mut make: impl FnMut() -> T) -> Result<KVVec
     Ok(vec)
 }
 
+/// Values that stay where they are.
+pub(crate) type PinnedSlice<T> = Pin<KVBox<[T]>>;
+
+/// A slice of `len` values from `make`.
+#[cfg_attr(ko2iblnd_test, track_caller)]
+pub(crate) fn pinned_slice<T, I: PinInit<T, Error>>(
+    len: usize,
+    make: impl Fn() -> I,
+) -> Result<PinnedSlice<T>> {
+    allocate(|| KVBox::pin_slice(|_| make(), len, GFP_KERNEL))
+}
+
 /// Zeroed bytes in the linear map, fit for DMA, on a chosen node. A size that is a power of two
 /// is also their alignment.
 ///

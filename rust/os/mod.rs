@@ -16,6 +16,7 @@ pub(crate) mod net;
 pub(crate) mod page_list;
 pub(crate) mod pages;
 pub(crate) mod params;
+pub(crate) mod rcu_map;
 #[cfg(all(ko2iblnd_test, not(ko2iblnd_lnet)))]
 pub(crate) mod selftest;
 pub(crate) mod task;

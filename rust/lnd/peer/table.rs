@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The table of an interface's peers. A send locks one bucket of it.
+//! The table of an interface's peers. A send reads an index of it, and so takes none of its locks.
 
 use super::{Peer, PeerOwner, PeerRef};
 use crate::{
     lnd::{conn::ConnRef, walk},
     os::{
-        mem,
+        mem::{self, PinnedSlice},
+        rcu_map::RcuMap,
         wait::{UseCount, UseGuard},
     },
     proto::nid::Nid,
@@ -34,7 +35,10 @@ struct Bucket<I: PeerOwner> {
 }
 
 pub(crate) struct Peers<I: PeerOwner> {
-    buckets: Pin<KVBox<[Bucket<I>]>>,
+    buckets: PinnedSlice<Bucket<I>>,
+    /// The peers by their addresses. It changes under a bucket's lock, and lacks those for which
+    /// there was no memory.
+    index: RcuMap<Peer<I>>,
     /// Counts the peers that may still call the upper layer.
     use_count: Arc<UseCount>,
     /// Tested under a bucket's lock, so a scan that follows [`Self::shut_down`] misses no peer.
@@ -43,10 +47,11 @@ pub(crate) struct Peers<I: PeerOwner> {
 
 impl<I: PeerOwner> Peers<I> {
     pub(in crate::lnd) fn new() -> Result<Self> {
-        let bucket = |_| try_pin_init!(Bucket { peers <- new_spinlock!(Tree(RBTree::new())) });
+        let bucket = || try_pin_init!(Bucket { peers <- new_spinlock!(Tree(RBTree::new())) });
 
         Ok(Self {
-            buckets: mem::allocate(|| KVBox::pin_slice(bucket, 1 << BUCKET_BITS, GFP_KERNEL))?,
+            buckets: mem::pinned_slice(1 << BUCKET_BITS, bucket)?,
+            index: RcuMap::new()?,
             use_count: UseCount::new()?,
             shut: Atomic::new(false),
         })
@@ -61,7 +66,13 @@ impl<I: PeerOwner> Peers<I> {
 
     /// The next connection to `nid`, if it has an established one.
     pub(in crate::lnd) fn pick(&self, nid: Nid) -> Option<ConnRef<Peer<I>>> {
-        self.bucket(nid)?.lock().0.get(&nid)?.pick()
+        let indexed = self.index.with(nid.addr().to_bits(), |peer| {
+            (peer.nid == nid).then(|| peer.pick())
+        });
+
+        indexed
+            .flatten()
+            .unwrap_or_else(|| self.bucket(nid)?.lock().0.get(&nid)?.pick())
     }
 
     /// The peer `nid`, which may leave the table at any time.
@@ -88,11 +99,17 @@ impl<I: PeerOwner> Peers<I> {
         match bucket.0.entry(nid) {
             Entry::Occupied(entry) => Ok(entry.get().get_ref()),
             Entry::Vacant(_) if self.is_shut_down() => Err(ENODEV),
-            Entry::Vacant(entry) => Ok(entry.insert(new.clone(), node).get_ref()),
+            Entry::Vacant(entry) => {
+                // Without that, a send finds it in its bucket.
+                let _ = self.index.insert(nid.addr().to_bits(), new.clone());
+
+                Ok(entry.insert(new.clone(), node).get_ref())
+            }
         }
     }
 
     /// Takes `peer` out of the table if `unused` holds, which runs under the bucket's lock.
+    /// May sleep.
     pub(super) fn reap(&self, peer: &Arc<Peer<I>>, unused: impl FnOnce() -> bool) {
         let Some(mut bucket) = self.bucket(peer.nid).map(SpinLock::lock) else {
             return;
@@ -104,7 +121,13 @@ impl<I: PeerOwner> Peers<I> {
             .is_some_and(|listed| Arc::ptr_eq(listed, peer))
             && unused()
         {
+            let key = peer.nid.addr().to_bits();
+            let is_indexed = self.index.with(key, |it| it.nid == peer.nid) == Some(true);
+            let removed = is_indexed.then(|| self.index.remove(key));
+
             bucket.0.remove(&peer.nid);
+            drop(bucket);
+            drop(removed);
         }
     }
 

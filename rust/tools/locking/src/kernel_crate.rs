@@ -3,7 +3,7 @@
 //! What the pool uses of the `kernel` crate. Values are made in place of initializers.
 
 pub mod prelude {
-    pub(crate) use super::pin_init;
+    pub(crate) use super::{pin_init, pin_init as try_pin_init};
     pub use o2ib_pin_data::pin_data;
 
     #[derive(Clone, Copy, Debug)]
@@ -91,8 +91,20 @@ pub mod workqueue {
 }
 
 macro_rules! pin_init {
-    ($type:ident { $($field:ident $is:tt $value:expr,)* }) => {
-        $type { $($field: $value),* }
+    ($type:ident { $($fields:tt)* }) => {
+        pin_init!(@ $type [] $($fields)*)
+    };
+    (@ $type:ident [$($done:tt)*]) => {
+        $type { $($done)* }
+    };
+    (@ $type:ident [$($done:tt)*] $field:ident, $($rest:tt)*) => {
+        pin_init!(@ $type [$($done)* $field,] $($rest)*)
+    };
+    (@ $type:ident [$($done:tt)*] $field:ident <- $value:expr, $($rest:tt)*) => {
+        pin_init!(@ $type [$($done)* $field: $value,] $($rest)*)
+    };
+    (@ $type:ident [$($done:tt)*] $field:ident: $value:expr, $($rest:tt)*) => {
+        pin_init!(@ $type [$($done)* $field: $value,] $($rest)*)
     };
 }
 

@@ -2,6 +2,8 @@
 
 //! The shipped pool, and the little that it needs from the rest of the driver.
 
+#[path = "../../../lnd/caches.rs"]
+mod caches;
 #[path = "../../../lnd/fifo.rs"]
 mod fifo;
 #[path = "../../../lnd/pool.rs"]

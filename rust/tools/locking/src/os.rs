@@ -141,6 +141,23 @@ pub mod mem {
     pub fn arc<T>(value: T) -> Result<Arc<T>> {
         Ok(Arc::new(value))
     }
+
+    pub type PinnedSlice<T> = Vec<T>;
+
+    pub fn pinned_slice<T>(len: usize, make: impl Fn() -> T) -> Result<Vec<T>> {
+        Ok((0..len).map(|_| make()).collect())
+    }
+}
+
+/// The main thread has one CPU, and the others share a second.
+pub mod cpu {
+    pub fn count() -> usize {
+        2
+    }
+
+    pub fn current() -> usize {
+        (format!("{:?}", loom::thread::current().id()) != "ThreadId(0)").into()
+    }
 }
 
 /// It stands still.

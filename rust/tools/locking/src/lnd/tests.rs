@@ -126,6 +126,30 @@ fn growth_serves_the_backlog_and_a_sleeper() {
 }
 
 #[test]
+fn entries_in_another_cpus_cache_serve_whoever_finds_none() {
+    interleave(1, || {
+        let this = Full::new();
+
+        this.put_both();
+        let other = loom::thread::spawn(move || [(); 3].map(|()| this.pool.take(Class::Request)));
+        assert_eq!(
+            other.join().unwrap().map(|it| it.is_some()),
+            [true, true, false]
+        );
+    });
+}
+
+#[test]
+fn an_entry_of_the_reserve_goes_back_to_it_and_not_to_a_cache() {
+    interleave(1, || {
+        let Exhausted { pool, .. } = Full::new();
+
+        pool.put(pool.take(Class::Answer).unwrap());
+        assert!(pool.take(Class::Request).is_none());
+    });
+}
+
+#[test]
 fn closing_wakes_all_sleepers() {
     Full::race(|this| this.pool.close(), [Full::wait, Full::defer], 0);
 }
