@@ -33,16 +33,11 @@ small_entries()
 	assert_fields "$(established)" "send_sges=$2" "inline=$3"
 }
 
-# The level rises before its buffers are posted, so a first message may find it low, and double it.
 srq_follows_credits()
 {
-	local poller
-
 	on_node 1 o2ibctl ping "$PEER" >/dev/null
 	wait_for 60 interface_has conns 6
-	poller=$(<"$DEBUGFS/pollers")
-	assert_match "$poller" " (srq_level=258 .*srq_low=0|srq_level=516 .*srq_low=1) "
-	assert_fields "$poller" srq_ceiling=$((6 * 258))
+	assert_fields "$(<"$DEBUGFS/pollers")" srq_level=258 srq_ceiling=$((6 * 258))
 }
 
 pollers_are()

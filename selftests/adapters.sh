@@ -45,6 +45,7 @@ traffic()
 	for op in put get; do
 		intact 20 0 --op $op --size 0
 		intact 20 100 --op $op --size 100
+		intact 20 8000 --op $op --size 8000
 		intact 4 $MIB --op $op --size $MIB --concurrency 4
 	done
 	choices
@@ -53,9 +54,9 @@ traffic()
 
 	# Either end of these is a partial page, or both are.
 	for op in put get; do
-		intact 4 8000 --op $op --size 8000
-		intact 4 12287 --op $op --size 12287 --offset 1
-		intact 4 12290 --op $op --size 12290 --offset 4095
+		intact 4 20000 --op $op --size 20000
+		intact 4 20479 --op $op --size 20479 --offset 1
+		intact 4 20482 --op $op --size 20482 --offset 4095
 		intact 4 4100 --op $op --size 70000 --offset 100 --truncate 4100
 	done
 	if [[ $DMA == swiotlb ]]; then

@@ -25,7 +25,7 @@ transfer()
 {
 	local status=0
 
-	RESULT=$(o2ibctl bench "$SELF" --json --verify --keep-going --size 5000 --count 12 \
+	RESULT=$(o2ibctl bench "$SELF" --json --verify --keep-going --size 20000 --count 12 \
 		--concurrency 12 --timeout 3 "$@" 2>&1) || status=$?
 	assert_no_match "$RESULT" '"corrupt":[1-9]'
 	return $status

@@ -104,7 +104,10 @@ transfers()
 		barrier
 		moved "$1" 0 0
 		moved "$1" 3976 0
-		moved "$1" 3977 1
+		# These are eager. The mock's PUTs ask for an ACK, so they may yet turn into RDMA.
+		moved "$1" 3977 "$2"
+		moved "$1" 16384 "$2"
+		moved "$1" 16385 1
 		moved "$1" 1048576 1
 	done
 }
@@ -221,6 +224,20 @@ device_memory_moves()
 	barrier
 	moved put 70000 1
 	moved get 70000 1
+}
+
+# Node 1 has no such memory, and so would go without RDMA.
+eager_meets_gpu()
+{
+	both_up
+	mock policy gpu_driver $GPU_DRIVER_MAPS
+	moved put 0 0
+	on_node 2 mock policy gpu 1
+	barrier
+	moved put 8192 1
+	on_node 1 assert_fields "$(<"$DEBUGFS/interfaces")" eager=1 rdma_writes=1
+	moved get 8192 0
+	on_node 2 assert_fields "$(<"$DEBUGFS/interfaces")" eager=0 rdma_writes=1
 }
 
 # device_memory_fails POLICY GPU_DRIVER STATUS CAUSE
@@ -460,6 +477,7 @@ if [[ ${ADAPTER-} == hfi1 ]]; then
 		device_memory_fails p2p 0 -121 "it has no PCI path"
 elif [[ ${ADAPTER-} ]]; then
 	test_case "adapter: GPU memory is mapped by its hook" device_memory_moves gpu
+	test_case "adapter: an eager transfer turns into RDMA for it" eager_meets_gpu
 	test_case "adapter: it fails if the hook maps nothing" \
 		device_memory_fails gpu $GPU_DRIVER_IS_ABSENT -19 "the GPU's driver is absent"
 	test_case "adapter: or if the hook fails" \

@@ -27,13 +27,14 @@ nothing_was_lost()
 	assert_eq "$(closes) $(messages failed)" "0 0" "the closes and the failures"
 }
 
-# Both nodes register sinks all the time, behind sends that are not acknowledged yet.
+# Both nodes register sinks all the time, behind sends that are not acknowledged yet. The PUTs are
+# eager.
 bulk_load()
 {
 	on_node 1 o2ibctl ping "$PEER" >/dev/null
 	barrier
 	load --op put --size 4096 --concurrency "$1"
-	load --op get --size 4096 --concurrency "$1"
+	load --op get --size 16385 --concurrency "$1"
 	moves
 	barrier
 }
@@ -70,7 +71,7 @@ deep_queues()
 	nothing_was_lost
 }
 
-# The parts of a bundle can get no buffer, for a while.
+# The messages of a bundle can get no buffer, for a while.
 bundles_wait()
 {
 	on_node 1 load --op put --size 8 --concurrency 16 --ack

@@ -171,7 +171,7 @@ immediate_failures()
 	standalone_up
 	o2ibctl ping "$PEER"
 	exits 1 '"failed":5000,.*"errno":93' o2ibctl bench "$PEER" --json --bare --keep-going \
-		--count 5000 --op get --size 8000 --offset 3500 --gap local --concurrency 100
+		--count 5000 --op get --size 20000 --offset 3500 --gap local --concurrency 100
 	wait_for 60 all_finalized
 }
 

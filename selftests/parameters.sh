@@ -79,7 +79,7 @@ in_effect()
 	assert_fields "$(<"$DEBUGFS/interfaces")" "peer_credits=$1" "peer_credits_hiw=$2" \
 		"concurrent_sends=$3"
 	assert_eq "$(dmesg | grep -c 'is out of range')" "$4" "the clamps in the log"
-	on_node 1 intact 20 5000 --size 5000 --concurrency 20
+	on_node 1 intact 20 20000 --size 20000 --concurrency 20
 }
 
 extremes()
@@ -102,7 +102,7 @@ is_clamped()
 {
 	logged "$1"
 	assert_fields "$(<"$DEBUGFS/interfaces")" "${@:2}"
-	on_node 1 intact 4 5000 --size 5000
+	on_node 1 intact 4 20000 --size 20000
 }
 
 # The rest name a port, a net, an MTU or a type of service, for which no other value would do.
@@ -149,7 +149,7 @@ shapes_connections()
 
 own_receive_queues()
 {
-	intact 40 5000 --size 5000 --concurrency 40
+	intact 40 20000 --size 20000 --concurrency 40
 	assert_fields "$(<"$DEBUGFS/pollers")" srq_level=0
 }
 

@@ -144,6 +144,10 @@ test_case row_03_bad_directions beside_traffic closes \
 	get-req-with-put="GET_REQ can't carry LNet's type 1"
 test_case row_03_bad_bundles beside_traffic closes_bundles runt-rider="only 47 bytes" \
 	large-rider="nob 49" stray-rider=srcstamp bundled-overdraft="more requests than its credits"
+test_case row_03_bad_eager_transfers beside_traffic closes_bundles short-part="too small for its PART" \
+	many-parts="more requests than its credits" no-parts="EAGER is of no whole" \
+	large-eager="EAGER is of no whole" eager-get="EAGER can't carry LNet's type 2"
+test_case row_03_a_part_that_was_not_agreed beside_traffic closes part="PART is of no whole"
 test_case row_03_bad_key beside_traffic dial bad:key
 test_case row_03_get_done_above_the_sink long_get_done
 test_case row_03_bad_requests beside_traffic refuses magic:fatal:magic version:fatal:version \

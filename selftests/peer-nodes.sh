@@ -95,6 +95,15 @@ checksums()
 	assert_fields "$OUTPUT" "checksummed=$(field "$OUTPUT" messages)"
 }
 
+# eager_transfers [OPTION]...
+eager_transfers()
+{
+	[[ $PROVIDER != siw ]] || skip "the scripted peer pays for no parts"
+	driver_up
+	dial "$@" extend eager:3977 eager:4040:1 eager:4096 eager:8008:7 eager:8009 eager:16384:4095:9
+	assert_fields "$(<"$DEBUGFS/interfaces")" registrations=0
+}
+
 # bundles [OPTION]...
 # The driver answers all of a bundle's PUTs at once, so its ACKs share a send too.
 bundles()
@@ -181,6 +190,8 @@ test_case row_16_depth_255_meets_8_and_256_fragments negotiates 255 8 256
 test_case row_16_depth_42_meets_33_and_258_fragments negotiates 42 33 258
 test_case row_16_depth_255_meets_255 negotiates 255 255 257
 test_case "checksums of either form are taken, and sent on request" checksums
+test_case "eager transfers are put together as the protocol says" eager_transfers
+test_case "also in the other byte order, with checksums" eager_transfers --big-endian --checksum signed
 test_case "bundles are taken apart, and made, as the protocol says" bundles
 test_case "so they are in the other byte order, with checksums" bundles --big-endian --checksum signed
 test_case "keepalives are sent unless turned off" keepalives

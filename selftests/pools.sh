@@ -23,7 +23,7 @@ grows_and_shrinks()
 	local name
 
 	((NODE == 1)) || return 0
-	intact 128 8000 --size 8000 --threads 32 --concurrency 32 --late 200
+	intact 128 20000 --size 20000 --threads 32 --concurrency 32 --late 200
 	for name in tx mr; do
 		assert_ge "$(pool $name growths)" 1 "the growths of $name"
 		assert_ge "$(pool $name growth_us)" 1 "their time"
@@ -35,7 +35,7 @@ grows_and_shrinks()
 	tune pool_idle 1
 	wait_for 60 pool_has tx size -eq 10
 	wait_for 60 pool_has mr size -eq 10
-	intact 20 8000 --size 8000 --concurrency 20
+	intact 20 20000 --size 20000 --concurrency 20
 }
 
 # The clock ticks that a process has run for.
@@ -52,11 +52,11 @@ waiters_sleep()
 	local waiters before naps start=$SECONDS
 
 	((NODE == 1)) || return 0
-	load --size 8000 --concurrency 8 --late 60000
+	load --size 20000 --concurrency 8 --late 60000
 	wait_for 60 pool_has mr free -eq 2
 	tune test_grow_delay_ms 3000
 	trace pool_sleep
-	intact 32 8000 --size 8000 --threads 32 --concurrency 32 &
+	intact 32 20000 --size 20000 --threads 32 --concurrency 32 &
 	waiters=$!
 	wait_for 60 pool_has mr sleepers -eq 32
 	before=$(cpu_time "$(pgrep --newest o2ibctl)")
@@ -86,7 +86,7 @@ reentry_never_waits()
 {
 	tune test_grow_delay_ms 600000
 	barrier
-	intact 100 8000 --size 8000 --reenter --concurrency 32 --timeout 20
+	intact 100 20000 --size 20000 --reenter --concurrency 32 --timeout 20
 	barrier
 	assert_ge $(($(pool tx deferred) + $(pool mr deferred))) 1 "the sends that were deferred"
 	assert_eq "$(pool tx growths) $(pool mr growths)" "0 0" "the growths"
@@ -94,7 +94,7 @@ reentry_never_waits()
 
 limit_holds()
 {
-	on_node 1 intact 240 8000 --size 8000 --concurrency 120 --late 300
+	on_node 1 intact 240 20000 --size 20000 --concurrency 120 --late 300
 	((NODE == 1)) || return 0
 	assert_eq "$(pool mr size)" "$(pool mr limit)" "the size"
 	assert_le "$(pool mr memory)" 1048576 "the memory"
@@ -104,7 +104,7 @@ limit_holds()
 # More is wanted than there is, and the pool can't grow.
 progresses_without_memory()
 {
-	intact 100 8000 --size 8000 --concurrency 32 --late 50
+	intact 100 20000 --size 20000 --concurrency 32 --late 50
 	assert_eq "$(pool mr size)" 10 "the size"
 	assert_ge "$(pool mr failed_growths)" 1 "the failed growths"
 	# It tries once a second.
@@ -112,7 +112,7 @@ progresses_without_memory()
 	logged "growing the mr pool failed with error -12 .out of memory."
 
 	tune fail_count 0
-	intact 200 8000 --size 8000 --concurrency 32 --late 300
+	intact 200 20000 --size 20000 --concurrency 32 --late 300
 	assert_ge "$(pool mr growths)" 1 "the growths"
 }
 
@@ -129,7 +129,7 @@ slab_fails()
 	local failslab=/sys/kernel/debug/failslab pid
 
 	((NODE == 1)) || return 0
-	intact 1 8000 --size 8000
+	intact 1 20000 --size 20000
 	# New workers inherit this from kthreadd.
 	for pid in 2 $(pgrep ^kworker/u); do
 		echo 1 2>/dev/null >"/proc/$pid/make-it-fail" || true
@@ -143,7 +143,7 @@ slab_fails()
 	defer eval "echo 0 >$failslab/probability"
 	echo 100 >$failslab/probability
 
-	intact 64 8000 --size 8000 --concurrency 32 --late 200
+	intact 64 20000 --size 20000 --concurrency 32 --late 200
 	assert_ge "$(pool tx failed_growths)" 1 "the failed growths"
 	assert_eq "$(pool tx size)" 10 "the size"
 }

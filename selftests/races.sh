@@ -42,7 +42,7 @@ send_while_disconnecting()
 	((NODE == 1)) || return 0
 	await_stall
 	assert_fields "$(<"$DEBUGFS/interfaces")" peers=0
-	intact 4 8000 --size 8000 --bare
+	intact 4 20000 --size 20000 --bare
 	resume
 }
 
@@ -71,11 +71,11 @@ waiter_meets_close()
 	local sender
 
 	((NODE == 1)) || return 0
-	PATIENCE=120 load --size 8000 --concurrency 8 --late 60000
+	PATIENCE=120 load --size 20000 --concurrency 8 --late 60000
 	wait_for 60 pool_has mr free -eq 2
 	abandon_loads
 	tune test_grow_delay_ms 600000
-	intact 1 8000 --size 8000 --bare --timeout 120 &
+	intact 1 20000 --size 20000 --bare --timeout 120 &
 	sender=$!
 	wait_for 60 pool_has mr sleepers -eq 1
 
@@ -90,7 +90,7 @@ closed_while_established()
 {
 	((NODE == 1)) || return 0
 	tune test_close_established 1
-	intact 8 8000 --size 8000 --concurrency 8 --bare
+	intact 8 20000 --size 20000 --concurrency 8 --bare
 	assert_eq "$(counter close requested)" 1 "the connections closed"
 }
 
@@ -126,20 +126,20 @@ early_invalidation()
 
 	((NODE == 1)) || return 0
 	o2ibctl ping "$PEER" >/dev/null
-	intact 1 8000 --op get --size 8000 --bare
+	intact 1 20000 --op get --size 20000 --bare
 	assert_fields "$(<"$DEBUGFS/interfaces")" local_invalidations=0 remote_invalidations=1
 
 	sleep 1
 	tune test_unsignalled 1
 	tune keepalive 3
-	intact 1 8000 --op get --size 8000 --bare
+	intact 1 20000 --op get --size 20000 --bare
 	[[ $PROVIDER != siw ]] || local=1 remote=1
 	assert_fields "$(<"$DEBUGFS/interfaces")" local_invalidations=$local remote_invalidations=$remote
 }
 
 test_case "a send passes a connection that is disconnecting" \
 	with_nodes "${FEW[@]}" send_while_disconnecting
-for transfer in "put 8" "put 8000" "get 8000"; do
+for transfer in "put 8" "put 20000" "get 20000"; do
 	# shellcheck disable=SC2086 # Two words.
 	test_case "a $transfer that its connection refuses takes another" \
 		with_nodes "${FEW[@]}" send_meets_close $transfer

@@ -176,7 +176,7 @@ each_recovers()
 
 dry_queue()
 {
-	PATIENCE=120 on_node 1 load --size 5000 --concurrency 8
+	PATIENCE=120 on_node 1 load --size 20000 --concurrency 8
 	barrier
 	on_node 2 moves
 	on_node 2 run_dry

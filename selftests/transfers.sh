@@ -202,6 +202,52 @@ bundling()
 	test "$(field "$(<"$DEBUGFS/interfaces")" bundled)" "$2" 0
 }
 
+# eager_agreed SIZE
+eager_agreed()
+{
+	bench --op ping --count 2
+	[[ $(established | grep -vw "eager_size=$1") == "" ]]
+}
+
+# The sizes are those around the ends of parts. With one transfer at a time, credits never run short.
+eager()
+{
+	local op size record
+
+	wait_for 60 eager_agreed 16384
+	barrier
+	for op in put get; do
+		for size in 3977 4040 4096 8008 8009 16384; do
+			on_node 1 intact 2 "$size" --op $op --size "$size" --offset 4095 --concurrency 1
+		done
+		on_node 1 intact 2 5000 --op $op --size 16384 --truncate 5000 --concurrency 1
+	done
+	on_node 1 bench --op put --size 16384 --count 1
+	barrier
+	record=$(<"$DEBUGFS/interfaces")
+	assert_fields "$record" "eager=$((NODE == 1 ? 15 : 14))" registrations=0 rdma_writes=0
+	barrier
+
+	for op in put get; do
+		intact 100 12000 --op $op --size 12000 --concurrency 32
+		intact 20 12000 --op $op --size 12000 --concurrency 20 --late 50
+	done
+}
+
+# The nodes have different limits, of which the smaller holds both ways.
+eager_limit()
+{
+	local op
+
+	wait_for 60 eager_agreed "$1"
+	for op in put get; do
+		intact 2 8192 --op $op --size 8192 --concurrency 1
+		intact 2 8193 --op $op --size 8193 --concurrency 1
+	done
+	barrier
+	assert_fields "$(<"$DEBUGFS/interfaces")" "eager=$(($1 ? 4 : 0))" "registrations=$(($1 ? 4 : 8))"
+}
+
 several_processes()
 {
 	local pids=() pid
@@ -257,6 +303,10 @@ test_case "the counters add up" with_nodes counters_add_up
 test_case "small messages share sends" with_nodes peer_credits=32 bundling 1 -gt
 test_case "so they do with receive queues of their own" with_nodes use_srq=0 cksum=1 bundling 1 -gt
 test_case "with bundle=0 they do not" with_nodes bundling 0 -eq
+test_case "up to 16 KiB needs no RDMA" with_nodes eager
+test_case "nor with receive queues of their own" with_nodes use_srq=0 cksum=1 eager
+test_case "the smaller eager_size holds" with_nodes peer_credits=32 eager_size=$((NODE * 8192)) eager_limit 8192
+test_case "eager_size=0 on one node turns it off" with_nodes eager_size=$((NODE == 1 ? 0 : 99999)) eager_limit 0
 test_case "several processes at once" with_nodes several_processes
 test_case "requests wait for scratch memory" with_nodes scratch_is_bounded
 test_case "unloading drops parked requests" unload_with_parked_requests

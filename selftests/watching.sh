@@ -40,7 +40,7 @@ latency_adds_up()
 
 	((NODE == 1)) || return 0
 	o2ibctl ping "$PEER"
-	bench --bare --size 8000 --count 5 --late 300
+	bench --bare --size 20000 --count 5 --late 300
 	latency=$(<"$DEBUGFS/latency")
 	assert_fields "$latency" count=6 le_16777216us=6
 	assert_le "$(field "$latency" le_262144us)" 1 "the messages that were not late"
@@ -135,7 +135,7 @@ keepalive_changes()
 timeout_changes()
 {
 	((NODE == 1)) || return 0
-	load --size 8000 --concurrency 1 --late 60000
+	load --size 20000 --concurrency 1 --late 60000
 	wait_for 60 grep -q awaiting=1 "$DEBUGFS/connections"
 	o2ibctl set timeout=2
 	wait_for 40 logged "lost a connection to $PEER: a message waited 2 s for the peer's answer"

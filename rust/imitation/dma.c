@@ -99,7 +99,9 @@ static void track(u64 addr, u32 len, enum dma_data_direction dir)
 
 	if (mode == DIRECT)
 		return;
-	mapping = kzalloc_obj(*mapping, GFP_NOIO | __GFP_NOFAIL);
+	mapping = kzalloc_obj(*mapping, GFP_ATOMIC);
+	if (WARN_ON(!mapping))
+		return;
 	mapping->addr = addr;
 	mapping->len = len;
 	mapping->dir = dir;

@@ -53,5 +53,5 @@ mod driver;
 pub(crate) use driver::Driver;
 #[cfg(ko2iblnd_lnet)]
 pub(crate) use interface::RxPrivate;
-pub(crate) use interface::{Incoming, Interface, InterfaceGuard, Outgoing, Upper};
+pub(crate) use interface::{Incoming, Interface, InterfaceGuard, Outgoing, Route, Upper};
 pub(crate) use settings::Settings;

@@ -109,6 +109,8 @@ traffic! {
     noops_received,
     /// Messages that shared the send of an earlier one.
     bundled,
+    /// Messages whose payload went with them, in parts.
+    eager,
     doorbells,
     work_requests,
     completions,

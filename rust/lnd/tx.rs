@@ -71,6 +71,8 @@ pub(crate) struct Tx<M> {
     pub(super) remotely_invalidated: bool,
     /// The messages that follow it in the same send.
     pub(super) bundled: Fifo<Self>,
+    /// Those whose buffers hold the parts of its payload. They are sent only if its state says so.
+    pub(super) parts: Fifo<Self>,
     /// The number of its first posted request, which links its post to its completion in a trace.
     pub(super) post_id: u32,
     /// When the upper layer sent it, unless it is an answer.
@@ -89,6 +91,7 @@ impl<M: Memory> Tx<M> {
             mr: None,
             remotely_invalidated: false,
             bundled: Fifo::default(),
+            parts: Fifo::default(),
             post_id: 0,
             born: None,
         })
@@ -97,8 +100,8 @@ impl<M: Memory> Tx<M> {
     /// If the upper layer sent it: how it travels, and when that was.
     pub(super) fn request(&self) -> Option<(TransferMode, Time)> {
         let mode = match self.state.op {
-            TxOp::Immediate => TransferMode::Immediate,
-            TxOp::PutReq => TransferMode::Put,
+            TxOp::Immediate if self.state.parts == 0 => TransferMode::Immediate,
+            TxOp::Immediate | TxOp::PutReq => TransferMode::Put,
             TxOp::GetReq => TransferMode::Get,
             _ => return None,
         };
@@ -133,7 +136,7 @@ impl<M: Memory> Tx<M> {
         self.map(Region::map_sink)
     }
 
-    /// Ends the peer's exchange `cookie` with `status`, which is 0 or an error, and no write.
+    /// Ends the peer's exchange `cookie` with `status`, a length or an error, and no write.
     pub(super) fn refuse(&mut self, kind: Kind, cookie: Cookie, status: i32) {
         if status < 0 {
             self.state.status = Err(Failure::local(status));
@@ -180,7 +183,7 @@ impl<M: Memory> Tx<M> {
             (TxOp::End(..), Some(writes), Some(mr)) if writes.scatter.left() > 0 => {
                 mr.segments().checked_div(costs.sges).unwrap_or(0) + writes.frags as u32 + 1
             }
-            _ => 1,
+            _ => 1 + u32::from(self.state.parts),
         }
     }
 
@@ -218,7 +221,7 @@ impl<M: Memory> Tx<M> {
             .and_then(|mr| mr.release(self.state.status.unwrap_or(0)));
 
         (self.state.op, self.state.packed, self.writes) = (TxOp::Idle, None, None);
-        (self.remotely_invalidated, self.born) = (false, None);
+        (self.state.parts, self.remotely_invalidated, self.born) = (0, false, None);
         (self.message.take().or(mapped), mr)
     }
 }

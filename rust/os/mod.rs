@@ -2,6 +2,7 @@
 
 //! Safe wrappers for the kernel facilities that the `kernel` crate lacks.
 
+pub(crate) mod alarm;
 pub(crate) mod cpu;
 pub(crate) mod debugfs;
 pub(crate) mod fault;

@@ -21,12 +21,19 @@ impl Time {
         self.0 / NANOS_PER_MILLI
     }
 
+    /// Nanoseconds since boot.
+    pub(crate) fn as_nanos(self) -> u64 {
+        self.0
+    }
+
+    /// The time `nanos` later.
+    pub(crate) fn after_nanos(self, nanos: u64) -> Self {
+        Self(self.0.saturating_add(nanos))
+    }
+
     /// The time `millis` later.
     pub(crate) fn after(self, millis: u64) -> Self {
-        Self(
-            self.0
-                .saturating_add(millis.saturating_mul(NANOS_PER_MILLI)),
-        )
+        self.after_nanos(millis.saturating_mul(NANOS_PER_MILLI))
     }
 
     /// Nanoseconds since `earlier`, or 0 if that is later.

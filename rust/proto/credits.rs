@@ -203,6 +203,11 @@ impl CreditState {
         returned
     }
 
+    /// Pays for the parts of an eager transfer that is being posted.
+    pub fn spend(&mut self, credits: u16) {
+        self.credits = self.credits.saturating_sub(credits);
+    }
+
     /// The send of a message of type `kind` has completed.
     pub fn sent(&mut self, kind: Kind) {
         self.sends = self.sends.saturating_sub(1);

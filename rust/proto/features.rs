@@ -3,7 +3,10 @@
 //! What two of our nodes tell each other in NOOPs: their features, and how a connection is drained
 //! so that it can close without failing a message.
 
-use super::wire::{Flags, Notice, MAX_MESSAGE};
+use super::{
+    eager::Terms,
+    wire::{Flags, Notice, MAX_MESSAGE},
+};
 
 /// The notices of one connection. Flags are only ever added, so a later notice replaces an unsent
 /// one.
@@ -14,6 +17,9 @@ pub struct Features {
     sent: Flags,
     peer_bundle_size: Option<u32>,
     declines_invalidation: bool,
+    eager: Terms,
+    /// From the first notice that had any. Credits may have been set aside by them.
+    peer_eager: Option<Terms>,
 }
 
 impl Features {
@@ -31,6 +37,21 @@ impl Features {
         self.declines_invalidation = true;
     }
 
+    /// Takes eager transfers on these `terms`. Comes before any offer.
+    pub fn take_eager(&mut self, terms: Terms) {
+        self.eager = terms;
+    }
+
+    /// Our terms for eager transfers, and the peer's. A side that has declared none has size 0.
+    pub fn eager_terms(&self) -> (Terms, Terms) {
+        let ours = Some(self.eager).filter(|_| self.ours != Flags::default());
+
+        (
+            ours.unwrap_or_default(),
+            self.peer_eager.unwrap_or_default(),
+        )
+    }
+
     /// Whether our DONEs invalidate the peer's keys.
     pub fn invalidates(&self) -> bool {
         !self.declines_invalidation && self.peer_says(Flags::REMOTE_INVALIDATE)
@@ -44,6 +65,7 @@ impl Features {
     pub fn receive(&mut self, notice: Notice) {
         self.theirs = self.theirs.with(notice.flags);
         self.peer_bundle_size = notice.bundle_size.or(self.peer_bundle_size);
+        self.peer_eager = self.peer_eager.or(notice.eager);
         self.offer();
     }
 
@@ -75,6 +97,7 @@ impl Features {
         let due = self.is_due().then_some(Notice {
             flags: self.ours,
             bundle_size: Some(MAX_MESSAGE as u32),
+            eager: Some(self.eager).filter(|terms| terms.size > 0),
         });
 
         self.sent = self.ours;

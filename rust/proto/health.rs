@@ -100,6 +100,8 @@ pub enum Violation {
     Length(Kind, i32),
     /// It sent an IMMEDIATE with less payload than LNet's header claims.
     Payload,
+    /// It sent a message of this type that is no piece of an eager transfer on our terms.
+    Eager(Kind),
     /// It sent a request of this kind with an LNet header of this type, which goes the other way.
     TransferMode(Kind, u32),
     /// The upper layer refused its LNet header, with this error number.
@@ -116,6 +118,7 @@ impl fmt::Display for Violation {
             Self::Cookie(kind) => write!(f, "the cookie of a {kind} matches no exchange"),
             Self::Length(kind, n) => write!(f, "status {n} of a {kind} doesn't fit the transfer"),
             Self::Payload => f.write_str("payload_length is above what the IMMEDIATE holds"),
+            Self::Eager(kind) => write!(f, "the {kind} is of no whole eager transfer that we take"),
             Self::TransferMode(kind, n) => write!(f, "a {kind} can't carry LNet's type {n}"),
             Self::Header(errno) => {
                 write!(f, "the LNet header was refused with {}", Described(errno))

@@ -95,13 +95,17 @@ impl<T, A, S: DerefMut<Target = [Slot<T, A>]>> PendingReplies<S> {
 
         self.free = next;
         self.open += 1;
-        self.serial = self.serial.wrapping_add(1);
         *slot = Slot {
-            cookie: Cookie(((self.serial << 16) | u64::from(index)).to_le_bytes()),
+            cookie: next_cookie(&mut self.serial, index),
             opener,
             state: State::Sending,
         };
         Some(slot.cookie)
+    }
+
+    /// A new cookie that no answer can match.
+    pub fn unanswered_cookie(&mut self) -> Cookie {
+        next_cookie(&mut self.serial, END)
     }
 
     /// The send of `message`, which opened the exchange `cookie`, has completed.
@@ -187,6 +191,11 @@ impl<T, A, S: DerefMut<Target = [Slot<T, A>]>> PendingReplies<S> {
         }
         Match::Joined(message, answer)
     }
+}
+
+fn next_cookie(serial: &mut u64, index: u16) -> Cookie {
+    *serial = serial.wrapping_add(1);
+    Cookie(((*serial << 16) | u64::from(index)).to_le_bytes())
 }
 
 fn index_of(cookie: Cookie) -> u16 {

@@ -3,12 +3,14 @@
 //! Moving a payload: which messages carry it, how it is cut into writes, and how it ends.
 
 use super::{
+    eager,
     health::{Failure, Outcome, Violation},
     wire::{Frag, Frags, Kind, LnetHeader, MAX_IMMEDIATE},
 };
 
 const LNET_TYPE_AT: usize = 24;
 const LNET_PAYLOAD_AT: usize = 28;
+const LNET_ACK_HANDLE_AT: usize = 32;
 const LNET_PUT: u32 = 1;
 const LNET_GET: u32 = 2;
 const LNET_REPLY: u32 = 3;
@@ -18,7 +20,8 @@ const LNET_REPLY: u32 = 3;
 pub enum TransferMode {
     /// In an IMMEDIATE, with its payload if it has one.
     Immediate,
-    /// As a PUT_REQ; its payload is then written to the peer.
+    /// As a PUT_REQ; its payload is then written to the peer. The driver may make it an
+    /// [eager] transfer instead.
     Put,
     /// As a GET_REQ; the peer then writes to its sink.
     Get,
@@ -35,9 +38,12 @@ impl TransferMode {
     }
 
     /// For a GET whose sink has `len` bytes. One that a router sends or receives is `routed`, and
-    /// its reply must come as a message of its own.
-    pub fn of_get(len: usize, device_memory: bool, routed: bool) -> Self {
-        if !routed && needs_rdma(len, device_memory) {
+    /// its reply must come as a message of its own. So does one that can come eagerly, as up to
+    /// `eager_size` bytes may.
+    pub fn of_get(len: usize, device_memory: bool, routed: bool, eager_size: usize) -> Self {
+        let is_eager = !device_memory && eager::suits(len, eager_size);
+
+        if !routed && !is_eager && needs_rdma(len, device_memory) {
             Self::Get
         } else {
             Self::Immediate
@@ -50,13 +56,9 @@ impl TransferMode {
     /// The header picks the upper layer's memory and the mode says which way RDMA goes. If they
     /// could disagree, a peer could write to what it may only read, and the reverse.
     pub fn check(self, header: &LnetHeader, room: usize) -> Result<usize, Violation> {
-        let word = |at: usize| {
-            let bytes = header.get(at..).and_then(<[u8]>::first_chunk);
-            bytes.map_or(u32::MAX, |bytes| u32::from_le_bytes(*bytes))
-        };
-        let payload = word(LNET_PAYLOAD_AT) as usize;
+        let payload = word(header, LNET_PAYLOAD_AT) as usize;
 
-        match (self, word(LNET_TYPE_AT)) {
+        match (self, word(header, LNET_TYPE_AT)) {
             (Self::Immediate, _) if payload <= room => Ok(payload),
             (Self::Immediate, _) => Err(Violation::Payload),
             (Self::Put, LNET_PUT | LNET_REPLY) | (Self::Get, LNET_GET) => Ok(0),
@@ -66,11 +68,34 @@ impl TransferMode {
     }
 }
 
+fn word(header: &LnetHeader, at: usize) -> u32 {
+    let bytes = header.get(at..).and_then(<[u8]>::first_chunk);
+
+    bytes.map_or(u32::MAX, |bytes| u32::from_le_bytes(*bytes))
+}
+
+/// The length of the payload of `header`, which a request of type `kind` brings along. Only a PUT
+/// and a REPLY have one.
+pub fn payload_of(kind: Kind, header: &LnetHeader) -> Result<usize, Violation> {
+    match word(header, LNET_TYPE_AT) {
+        LNET_PUT | LNET_REPLY => Ok(word(header, LNET_PAYLOAD_AT) as usize),
+        other => Err(Violation::TransferMode(kind, other)),
+    }
+}
+
+/// Whether `header` is of a PUT that asks for LNet's ACK.
+pub fn wants_ack(header: &LnetHeader) -> bool {
+    let handle = header.iter().skip(LNET_ACK_HANDLE_AT).take(16);
+
+    word(header, LNET_TYPE_AT) == LNET_PUT && handle.copied().any(|byte| byte != 0xff)
+}
+
 fn needs_rdma(len: usize, device_memory: bool) -> bool {
     len > MAX_IMMEDIATE || (device_memory && len > 0)
 }
 
-/// Judges the `status` of a PUT_NAK, PUT_DONE or GET_DONE, for memory of `len` bytes.
+/// Judges the `status` of a PUT_NAK, PUT_DONE or GET_DONE, for memory of `len` bytes. The PUT_NAK
+/// that says how much of an eager transfer was taken goes by the `kind` of its request.
 pub fn conclude(kind: Kind, status: i32, len: usize) -> Result<Outcome, Violation> {
     let Ok(moved) = usize::try_from(status) else {
         return Ok(Err(Failure::remote(status)));
@@ -80,7 +105,7 @@ pub fn conclude(kind: Kind, status: i32, len: usize) -> Result<Outcome, Violatio
         // The sink wanted nothing, which is no failure of the source.
         Kind::PutNak => Ok(Ok(0)),
         Kind::PutDone if moved == len => Ok(Ok(moved)),
-        Kind::GetDone if moved <= len => Ok(Ok(moved)),
+        Kind::GetDone | Kind::EagerReq if moved <= len => Ok(Ok(moved)),
         _ => Err(Violation::Length(kind, status)),
     }
 }

@@ -178,6 +178,11 @@ impl<S> SendQueue<'_, S> {
         (self.0.chain.doorbells, self.0.chain.posted)
     }
 
+    /// How many requests are known to have completed.
+    pub(crate) fn retired(&self) -> u64 {
+        self.0.chain.retired
+    }
+
     /// The number of the next request, which is part of its `wr_id`.
     pub(crate) fn next_number(&self) -> u32 {
         self.0.chain.built as u32

@@ -4,7 +4,8 @@
 # Node 1 connects, and causes one exchange of each kind.
 set -euo pipefail
 
-insmod "$KO" ipif_name=eth0 net_number=3 peer_credits=16 tos=104 retry_count=4 rnr_retry_count=3 \
+# Wireshark knows only the plain protocol.
+insmod "$KO" eager_size=0 ipif_name=eth0 net_number=3 peer_credits=16 tos=104 retry_count=4 rnr_retry_count=3 \
 	use_srq=0
 barrier
 if ((NODE == 1)); then

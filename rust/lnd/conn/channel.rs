@@ -18,6 +18,7 @@ use crate::{
     proto::{
         credits::{Release, MAX_NOOPS},
         engine::{Engine, TxOp},
+        gather::Gatherer,
         handshake::ConnConfig,
         health::Cause,
         replies::{self, PendingReplies, Slot},
@@ -54,6 +55,7 @@ pub(super) struct Channel<O: ConnOwner> {
     pub(super) conn: u64,
     pub(super) qp: ConnQp<O>,
     pub(super) engine: Engine<TxBox<O>, RxBox<O>>,
+    pub(super) gatherer: Gatherer,
     pub(super) mtu: u32,
     /// What arrived before the handshake was seen to end.
     pub(super) early: Fifo<Rx<Conn<O>>>,
@@ -94,6 +96,7 @@ impl<O: ConnOwner> Channel<O> {
                 noops,
                 PendingReplies::new(slots, task::random()),
             ),
+            gatherer: Gatherer::default(),
             mtu,
             early: Fifo::default(),
             held_back: Fifo::default(),
@@ -105,7 +108,11 @@ impl<O: ConnOwner> Channel<O> {
     }
 
     /// Takes back a buffer that the upper layer has finished with.
-    pub(super) fn release(&mut self, rx: RxBox<O>, release: Release) {
+    pub(super) fn release(&mut self, mut rx: RxBox<O>, release: Release) {
+        for part in rx.parts.by_ref() {
+            self.engine.released_part();
+            self.qp.recycle(part);
+        }
         self.engine.released(release);
         self.qp.recycle(rx);
     }

@@ -11,9 +11,10 @@ use crate::{
     },
     os::{time::Time, trace},
     proto::{
+        eager,
         engine::{self, TxOp, TxState},
         replies::Slot,
-        wire::{Body, Cookie, Descriptor, Frag, Frags, Kind, MsgHeader, Notice},
+        wire::{Body, Cookie, Descriptor, Frag, Frags, Kind, MsgHeader, Notice, MAX_MESSAGE},
     },
     rdma::{Memory, Remote, SendBuffer, Source, WrBuilder},
 };
@@ -63,7 +64,11 @@ impl<M: Memory, C> engine::Tx<Boxed<Rx<C>>> for Boxed<Tx<M>> {
     fn write_put(&mut self, cookie: Cookie, sink: &Descriptor<'_>) {
         let wanted = usize::try_from(sink.frags.total()).unwrap_or(usize::MAX);
 
-        self.write_then(Kind::PutDone, cookie, sink, wanted);
+        // One that was to go eagerly is not mapped yet.
+        match self.message.is_some().then(|| self.map_source()) {
+            Some(Err(error)) => self.refuse(Kind::PutDone, cookie, error.to_errno()),
+            _ => self.write_then(Kind::PutDone, cookie, sink, wanted),
+        }
     }
 
     fn key_survives(&mut self, answer: &mut Boxed<Rx<C>>, trusted: bool) -> bool {
@@ -87,6 +92,20 @@ fn encode<M: Memory>(
     notice: Option<Notice>,
 ) -> Option<usize> {
     let len = tx.len();
+
+    if tx.state.parts > 0 {
+        let for_parts = MsgHeader {
+            credits: 0,
+            ..*header
+        };
+
+        for part in tx.parts.items_mut() {
+            for_parts.encode_part(part.buffer.bytes_mut(), cookie)?;
+        }
+        let (kind, tail) = (tx.state.kind()?, eager::tail(len));
+        return header.encode_eager(tx.buffer.bytes_mut(), kind, &tx.header, cookie, tail);
+    }
+
     let remote_desc = tx.mr.as_ref().and_then(|mr| mr.remote_desc());
     let remote_desc = remote_desc.unwrap_or_default();
     let frags = remote_desc.ranges.map(|(addr, len)| Frag { addr, len });
@@ -124,31 +143,37 @@ pub(super) struct PostContext<'c> {
     pub(super) counters: &'c mut Counters,
 }
 
-/// Adds the requests of `tx`: the registrations and writes of it and of the messages bundled with
-/// it, and then one send with all their messages. A tx that is not packed has no send.
+/// Adds the requests of `tx`: the registrations, writes and parts of it and of the messages bundled
+/// with it, and then one send with all their messages. A tx that is not packed has no send.
 pub(super) fn build<'a, M: Memory>(
     tx: &'a mut Tx<M>,
     requests: &mut WrBuilder<'_, 'a>,
     mut context: PostContext<'_>,
 ) -> Result {
     let (len, op, packed) = (tx.len(), tx.state.op, tx.state.packed);
-    let count = context.prepare(op, &mut tx.writes, &mut tx.mr, &tx.buffer, requests)?;
+    let count = match tx.state.parts {
+        0 => context.prepare(op, &mut tx.writes, &mut tx.mr, &tx.buffer, requests)?,
+        _ => context.send_parts(&mut tx.parts, requests)?,
+    };
 
-    context.trace(op, count + u32::from(packed.is_some()), len);
+    context.trace(&tx.state, count + u32::from(packed.is_some()), len);
     let Some(mut size) = packed.map(|packed| packed.size) else {
         return Ok(());
     };
 
     for next in tx.bundled.items_mut() {
         let (len, op, packed) = (next.len(), next.state.op, next.state.packed.ok_or(EINVAL)?);
-        let count = context.prepare(op, &mut next.writes, &mut next.mr, &next.buffer, requests)?;
+        let count = match next.state.parts {
+            0 => context.prepare(op, &mut next.writes, &mut next.mr, &next.buffer, requests)?,
+            _ => context.send_parts(&mut next.parts, requests)?,
+        };
         let message = next.buffer.bytes().get(..packed.size).ok_or(EMSGSIZE)?;
         let place = tx.buffer.bytes_mut().get_mut(size..size + message.len());
 
         place.ok_or(EMSGSIZE)?.copy_from_slice(message);
         size += message.len();
         context.counters.bundled += 1;
-        context.trace(op, count, len);
+        context.trace(&next.state, count, len);
     }
 
     // A send can invalidate one key. The peer kills those of the bundled messages itself.
@@ -157,8 +182,23 @@ pub(super) fn build<'a, M: Memory>(
 }
 
 impl PostContext<'_> {
-    fn trace(&self, op: TxOp, requests: u32, len: usize) {
-        trace::post(self.conn, self.id, requests, len as u32, op.name());
+    fn trace(&self, state: &TxState<Time>, requests: u32, len: usize) {
+        trace::post(self.conn, self.id, requests, len as u32, state.name());
+    }
+
+    /// Adds a send for each of the `parts` of an eager transfer. Returns how many.
+    fn send_parts<'a, M>(
+        &mut self,
+        parts: &'a mut Fifo<Tx<M>>,
+        requests: &mut WrBuilder<'_, 'a>,
+    ) -> Result<u32> {
+        let count = parts.len() as u32;
+
+        self.counters.eager += 1;
+        for part in parts.items_mut() {
+            requests.send(&part.buffer, MAX_MESSAGE, None)?;
+        }
+        Ok(count)
     }
 
     /// Adds what `op` needs besides a send. Returns how many requests that is.

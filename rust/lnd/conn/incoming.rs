@@ -4,14 +4,12 @@
 
 use super::{Conn, ConnOwner, ConnRef, Message, PendingSend, RxBox};
 use crate::{
-    lnd::ni::Ni,
+    lnd::{fifo::Queue, ni::Ni},
     os::{log, task},
-    proto::{
-        credits::Release, errno, health::Failure, transfer::TransferMode, wire::PAYLOAD_OFFSET,
-    },
+    proto::{credits::Release, errno, health::Failure, transfer::TransferMode},
     rdma::Memory,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// A request that has arrived. It holds a receive buffer and one of the peer's credits, and stays
 /// valid when its connection closes, its device is removed or its interface stops.
@@ -53,30 +51,29 @@ impl<O: ConnOwner> Incoming<O> {
         };
 
         task::might_sleep();
-        if mode != TransferMode::Immediate {
+        // The pages of a GPU's buffer only stand for it, and a copy to them would go unnoticed.
+        let needs_rdma = |it: &Message<O>| it.mapper().is_some() && it.span().len() > 0;
+        let is_answered = mode != TransferMode::Immediate;
+
+        if is_answered && (rx.parts.is_empty() || message.as_ref().is_some_and(needs_rdma)) {
             return PendingSend::answer(rx, message).run(ConnRef::new(&conn));
         }
 
         let outcome = message.as_ref().map(|message| {
-            let payload = rx.buffer.bytes().get(PAYLOAD_OFFSET..PAYLOAD_OFFSET + len);
-            let span = message.span();
-
-            // The pages of a GPU's buffer only stand for it, and a copy to them would go unnoticed.
-            if message.mapper().is_some() && span.len() > 0 {
+            if needs_rdma(message) {
                 log::problem!("{} sent data for GPU memory without RDMA", conn.peer.nid());
                 return Err(Failure::local(errno::EPROTO));
             }
-            let wanted = payload
-                .and_then(|payload| payload.get(..span.len()))
-                .ok_or(errno::EPROTO);
-
-            wanted
-                .and_then(|bytes| span.write(bytes).map_err(Error::to_errno))
-                .map(|()| span.len())
-                .map_err(Failure::local)
+            rx.copy_payload(len, message.span())
+                .map(|()| message.span().len())
+                .map_err(|error| Failure::local(error.to_errno()))
         });
 
-        conn.release(rx, Release::Request);
+        if is_answered {
+            PendingSend::receipt(rx, outcome.unwrap_or(Ok(0))).run(ConnRef::new(&conn));
+        } else {
+            conn.release(rx, Release::Request);
+        }
         if let Some((message, outcome)) = message.zip(outcome) {
             conn.interface().finalize(message, outcome);
         }

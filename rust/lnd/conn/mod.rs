@@ -14,6 +14,7 @@
 mod bundle;
 mod channel;
 mod compose;
+mod eager;
 mod incoming;
 mod pending;
 mod post;
@@ -192,6 +193,8 @@ pub(crate) struct Conn<O: ConnOwner> {
     /// Whether the phase has reached [`Phase::Closing`], for those who can't take the lock.
     closing: Atomic<bool>,
     refs: Atomic<u32>,
+    /// The engine's, for senders that have yet to take the lock.
+    eager_size: Atomic<usize>,
     #[pin]
     control: Mutex<Control>,
     #[pin]
@@ -286,6 +289,7 @@ impl<O: ConnOwner> Conn<O> {
             last_receive: Atomic::new(false),
             closing: Atomic::new(false),
             refs: Atomic::new(0),
+            eager_size: Atomic::new(0),
             control <- new_mutex!(control),
             state <- new_spinlock!(State {
                 phase,
@@ -416,6 +420,7 @@ impl<O: ConnOwner> Conn<O> {
                 if let Some((rx, release)) = request {
                     channel.release(rx, release);
                 }
+                channel.gather(self, &tx);
                 channel.engine.submit(tx)
             }
             (_, cause) => {
@@ -457,6 +462,9 @@ impl<O: ConnOwner> Conn<O> {
 
         if let Some(mr) = mr {
             self.cpt.mrs.put(mr);
+        }
+        for part in tx.parts.by_ref() {
+            self.cpt.txs.put(part);
         }
         self.cpt.txs.put(tx);
         message

@@ -16,7 +16,7 @@ use crate::{
         credits::Release,
         engine::TxOp,
         errno,
-        health::{Cause, Failure, Stage},
+        health::{Cause, Failure, Outcome, Stage},
         pool::Class,
         transfer::TransferMode,
         wire::{self, Body, Kind, LnetHeader, PAYLOAD_OFFSET},
@@ -27,8 +27,8 @@ use kernel::{prelude::*, sync::Arc};
 
 enum Purpose<O: ConnOwner> {
     Send(LnetHeader, TransferMode),
-    /// To answer the PUT_REQ or GET_REQ in this buffer.
-    Answer(RxBox<O>),
+    /// To answer the request in this buffer. If no RDMA follows, a PUT_NAK has this status.
+    Answer(RxBox<O>, i32),
 }
 
 /// Something to send that has no tx yet. It must be run, or failed.
@@ -79,7 +79,14 @@ impl<O: ConnOwner> PendingSend<O> {
     }
 
     pub(super) fn answer(request: RxBox<O>, message: Option<Message<O>>) -> Self {
-        Self::new(Purpose::Answer(request), message)
+        Self::new(Purpose::Answer(request, 0), message)
+    }
+
+    /// The answer to an EAGER_REQ whose payload has been copied, with this `outcome`.
+    pub(super) fn receipt(request: RxBox<O>, outcome: Outcome) -> Self {
+        let status = outcome.map_or_else(|failure| failure.errno, |taken| taken as i32);
+
+        Self::new(Purpose::Answer(request, status), None)
     }
 
     /// Gives it a fresh deadline, now that it has a connection or needs another.
@@ -91,14 +98,14 @@ impl<O: ConnOwner> PendingSend<O> {
     fn class(&self) -> Class {
         match self.purpose {
             Purpose::Send(..) => Class::Request,
-            Purpose::Answer(_) => Class::Answer,
+            Purpose::Answer(..) => Class::Answer,
         }
     }
 
     fn needs_mr(&self) -> bool {
         match &self.purpose {
             Purpose::Send(_, mode) => *mode != TransferMode::Immediate,
-            Purpose::Answer(_) => self
+            Purpose::Answer(..) => self
                 .message
                 .as_ref()
                 .is_some_and(|message| message.span().len() > 0),
@@ -189,7 +196,7 @@ impl<O: ConnOwner> PendingSend<O> {
         (tx.message, tx.mr, tx.state.since) = (self.message, self.mr, self.since);
 
         match self.purpose {
-            Purpose::Send(header, mode) => match load_request(&mut tx, header, mode) {
+            Purpose::Send(header, mode) => match load_request(&conn, &mut tx, header, mode) {
                 Ok(()) => {
                     tx.born = Some(self.born);
                     conn.enqueue(tx, None);
@@ -199,8 +206,8 @@ impl<O: ConnOwner> PendingSend<O> {
                     conn.finish(tx);
                 }
             },
-            Purpose::Answer(request) => {
-                let release = load_answer(&mut tx, &request.buffer);
+            Purpose::Answer(request, status) => {
+                let release = load_answer(&mut tx, &request.buffer, status);
 
                 conn.enqueue(tx, Some((request, release)));
             }
@@ -238,7 +245,12 @@ impl<O: ConnOwner> Resume<Tx<Message<O>>> for Deferred<O> {
     }
 }
 
-fn load_request<M: Memory>(tx: &mut Tx<M>, header: LnetHeader, mode: TransferMode) -> Result {
+fn load_request<O: ConnOwner>(
+    conn: &Conn<O>,
+    tx: &mut Tx<Message<O>>,
+    header: LnetHeader,
+    mode: TransferMode,
+) -> Result {
     let len = tx.len();
 
     tx.state.status = Ok(len);
@@ -257,14 +269,17 @@ fn load_request<M: Memory>(tx: &mut Tx<M>, header: LnetHeader, mode: TransferMod
                 .read(payload.ok_or(EMSGSIZE)?)?;
             TxOp::Immediate
         }
-        TransferMode::Put => tx.map_source().map(|()| TxOp::PutReq)?,
+        TransferMode::Put => match conn.load_eager(tx) {
+            Some(op) => op,
+            None => tx.map_source().map(|()| TxOp::PutReq)?,
+        },
         TransferMode::Get => tx.map_sink().map(|()| TxOp::GetReq)?,
     };
     Ok(())
 }
 
 /// Makes `tx` the answer to `request`. A failure on our side is an answer too, with its number.
-fn load_answer<M: Memory>(tx: &mut Tx<M>, request: &RecvBuffer) -> Release {
+fn load_answer<M: Memory>(tx: &mut Tx<M>, request: &RecvBuffer, status: i32) -> Release {
     let (len, matched) = (tx.len(), tx.message.is_some());
 
     tx.state.status = Ok(len);
@@ -278,15 +293,17 @@ fn load_answer<M: Memory>(tx: &mut Tx<M>, request: &RecvBuffer) -> Release {
             }
         }
         Ok(Body::GetReq(_, cookie, _)) => tx.refuse(Kind::GetDone, cookie, errno::ENODATA),
-        Ok(Body::PutReq(_, cookie)) if len == 0 => tx.refuse(Kind::PutNak, cookie, 0),
-        Ok(Body::PutReq(_, cookie)) => match tx.map_sink() {
+        Ok(Body::PutReq(_, cookie) | Body::EagerReq(_, cookie, _)) if len == 0 => {
+            tx.refuse(Kind::PutNak, cookie, status)
+        }
+        Ok(Body::PutReq(_, cookie) | Body::EagerReq(_, cookie, _)) => match tx.map_sink() {
             Ok(()) => {
                 tx.state.op = TxOp::PutAck(cookie);
                 return Release::Accepted;
             }
             Err(error) => tx.refuse(Kind::PutNak, cookie, error.to_errno()),
         },
-        // It was parsed as one of the two on arrival. An idle tx is failed, not sent.
+        // It was parsed as one of those on arrival. An idle tx is failed, not sent.
         _ => tx.state.op = TxOp::Idle,
     }
     Release::Request

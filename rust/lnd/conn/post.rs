@@ -9,7 +9,7 @@
 use super::{
     channel::Channel,
     compose::{self, PostContext},
-    ConnOwner, RxBox, TxBox,
+    Conn, ConnOwner, RxBox, TxBox,
 };
 use crate::{
     lnd::{fifo::Queue, tx::Tx},
@@ -20,6 +20,7 @@ use crate::{
     },
     rdma::{Memory, SendStatus},
 };
+use kernel::sync::Arc;
 
 /// How far a message had come whose work requests ended with `status`.
 pub(super) fn stage_of(status: SendStatus) -> Stage {
@@ -37,8 +38,24 @@ pub(super) fn trace_completion<M: Memory>(conn: u64, head: &Tx<M>, status: SendS
 }
 
 impl<O: ConnOwner> Channel<O> {
+    /// Leaves the posting of `tx` to the poller, if it is worth waiting for others to join it.
+    pub(super) fn gather(&mut self, conn: &Arc<Conn<O>>, tx: &TxBox<O>) {
+        let may_wait = self.engine.may_post()
+            && params::bundle() != 0
+            && !engine::Tx::<RxBox<O>>::is_large(tx);
+        let wait = self.gatherer.wait(self.engine.credits().sends());
+
+        if let Some(wait) = wait.filter(|_| may_wait) {
+            let cq = self.qp.reservation.cq();
+
+            if cq.flush_by(conn, Time::now().after_nanos(wait)) {
+                self.engine.gather();
+            }
+        }
+    }
+
     /// Reposts its buffers, and then posts what the engine allows, unless it is plugged. Under load
-    /// most calls find a plug or a cork, so that much is inline.
+    /// most calls find it plugged or gathering, so that much is inline.
     #[inline(always)]
     pub(super) fn post(&mut self) -> Result<(), Cause> {
         if self.engine.is_plugged() {
@@ -67,7 +84,7 @@ impl<O: ConnOwner> Channel<O> {
 
         self.note_stall();
         if added {
-            self.ring_doorbell(params)?;
+            self.ring_doorbell()?;
         }
         result
     }
@@ -113,9 +130,11 @@ impl<O: ConnOwner> Channel<O> {
         Ok(true)
     }
 
-    fn ring_doorbell(&mut self, params: PostParams) -> Result<(), Cause> {
+    fn ring_doorbell(&mut self) -> Result<(), Cause> {
+        let now = Time::now();
+
         self.trace_credits();
-        self.engine.doorbell(Time::now(), params);
+        self.engine.doorbell(now);
 
         let mut sends = self.qp.pair.sends();
         #[cfg(ko2iblnd_test)]
@@ -126,16 +145,18 @@ impl<O: ConnOwner> Channel<O> {
         if signalled {
             sends.signal();
         }
-        sends
-            .post_send()
-            .map_err(|error| Cause::Local("posting a send", error.to_errno()))
+        let posted = sends.post_send();
+
+        self.gatherer.doorbell(now.as_nanos(), sends.totals().1);
+        posted.map_err(|error| Cause::Local("posting a send", error.to_errno()))
     }
 
     /// Gives the engine the messages that the send queue has finished with. `cause` is why the
     /// connection is closing, if it is.
     pub(super) fn collect(&mut self, cause: Option<Cause>) -> Result<(), Cause> {
-        let mut result = Ok(());
+        let (mut result, retired) = (Ok(()), self.qp.pair.sends().retired());
 
+        self.gatherer.completed(|| Time::now().as_nanos(), retired);
         while let Some((tx, status)) = self.qp.pair.sends().collect() {
             result = result.and(self.completed(tx, status, cause.or(result.err())));
         }

@@ -11,7 +11,7 @@ use crate::{
         rx::Rx,
     },
     os::params,
-    proto::{credits, handshake::ConnConfig, health::Cause},
+    proto::{credits, eager::MAX_PARTS, handshake::ConnConfig, health::Cause},
     rdma::{Id, QpSpec, QueuePair, Receives, WcError},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -25,6 +25,8 @@ pub(super) struct ConnQp<O: ConnOwner> {
     /// Buffers on their way back to its own receive queue.
     reposts: Fifo<Rx<Conn<O>>>,
     flush_means_peer_closed: bool,
+    /// Whether a shared receive queue has been told to reckon with the peer's eager transfers.
+    expects_parts: bool,
 }
 
 impl<O: ConnOwner> ConnQp<O> {
@@ -68,7 +70,17 @@ impl<O: ConnOwner> ConnQp<O> {
             own_receives,
             reposts,
             flush_means_peer_closed: hca.quirks.flush_means_peer_closed,
+            expects_parts: false,
         })
+    }
+
+    /// The peer makes eager transfers, so each of its `depth` credits may bring some parts too.
+    /// Until then no buffer is kept for those.
+    pub(super) fn expect_parts(&mut self, depth: u16) {
+        if !core::mem::replace(&mut self.expects_parts, true) && self.own_receives == 0 {
+            self.reservation
+                .promise(u32::from(depth) * MAX_PARTS as u32);
+        }
     }
 
     /// Takes back a buffer, which is posted again before any message that its credit is in.

@@ -18,12 +18,15 @@ use crate::{
     },
     rdma::{Completion, WcError},
 };
-use kernel::{error::Result, sync::Arc};
+use kernel::{
+    error::Result,
+    sync::{atomic::Relaxed, Arc},
+};
 
 /// What is left to do about a message once the lock is dropped.
 enum RxAction<O: ConnOwner> {
     Nothing,
-    /// Give the upper layer this request, whose buffer holds this much payload.
+    /// Give the upper layer this request, which has this much payload with it.
     Parse(RxBox<O>, TransferMode, usize),
     /// Have the work item look at the handshake.
     Early,
@@ -42,6 +45,15 @@ impl<O: ConnOwner> QpOwner for Conn<O> {
         self.update(|state| {
             if let Some(channel) = &mut state.channel {
                 channel.engine.unplug();
+            }
+            Ok(())
+        });
+    }
+
+    fn flush(self: &Arc<Self>) {
+        self.update(|state| {
+            if let Some(channel) = &mut state.channel {
+                channel.engine.stop_gathering();
             }
             Ok(())
         });
@@ -101,7 +113,10 @@ impl<O: ConnOwner> Conn<O> {
 
             match (status, *phase) {
                 (Ok(()), Phase::Established) => {
-                    action = channel.arrive(rx).map_err(Cause::Protocol)?
+                    action = channel.arrive(rx).map_err(Cause::Protocol)?;
+                    if matches!(action, RxAction::Notice) {
+                        self.eager_size.store(channel.engine.eager_size(), Relaxed);
+                    }
                 }
                 (Ok(()), Phase::Connecting | Phase::Accepting) => {
                     action = channel.hold_early(rx)?
@@ -168,6 +183,9 @@ impl<O: ConnOwner> Channel<O> {
                 RxAction::Notice
             }
             Arrival::Deliver(rx, mode, payload) => {
+                if !rx.parts.is_empty() {
+                    self.qp.expect_parts(self.engine.depth());
+                }
                 self.counters.messages_received += 1;
                 self.counters.bytes_received += payload as u64;
                 RxAction::Parse(rx, mode, payload)

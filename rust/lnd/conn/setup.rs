@@ -8,7 +8,7 @@ use crate::{
     os::{params, task, time::Time},
     proto::{
         cm::{Action, Event, State as Phase},
-        engine, errno,
+        eager, engine, errno,
         handshake::{ConnConfig, UNPRIVILEGED_PORT},
         health::Cause,
         peer::{RemoteReject, Role},
@@ -30,8 +30,6 @@ use kernel::{
 /// dry must only slow a peer down.
 const RNR_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 12;
-/// Waiting for a bundle costs a round trip, which is worth it only on a connection this busy.
-const CORK_FROM: u16 = 4;
 /// How long the CM's work item may take to act on a notice of early traffic.
 const CONFIRM_MS: u64 = 2000;
 /// How many of the highest privileged ports iWARP connections are spread over.
@@ -277,7 +275,10 @@ impl<O: ConnOwner> Conn<O> {
             active_sends_first: hca.quirks.active_sends_first,
             remote_invalidation: params::use_remote_invalidate() != 0,
             local_invalidation: hca.quirks.has_local_invalidate,
-            cork_from: CORK_FROM,
+            eager: eager::Terms {
+                size: params::eager_size().min(eager::MAX_SIZE as u32),
+                parts_are_free: hca.shares_receives(),
+            },
             invalidation_overtakes: hca.quirks.invalidation_overtakes,
         };
         let mut guard = self.state.lock();

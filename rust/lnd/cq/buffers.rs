@@ -84,8 +84,14 @@ impl<C: QpOwner> SharedCq<C> {
         srq.post(buffers).and(made)
     }
 
+    /// Has the poller fill the shared receive queue, and only then watch its new level.
+    pub(super) fn level_changed(self: &Arc<Self>) {
+        self.rearm.store(true, Relaxed);
+        work::wake(self);
+    }
+
     /// Asks for notice when the shared receive queue runs low, unless it can't be raised anyway.
-    pub(super) fn watch_level(&self, queues: &Queues<C>) {
+    fn watch_level(&self, queues: &Queues<C>) {
         let summary = self.summary();
         let level = summary.srq_level;
 
@@ -101,6 +107,7 @@ impl<C: QpOwner> SharedCq<C> {
 
     pub(super) fn replenish(&self, queues: &Queues<C>) -> Result {
         let low = self.low.load(Relaxed) && self.low.xchg(false, Full);
+        let rearm = self.rearm.load(Relaxed) && self.rearm.xchg(false, Full);
 
         if low {
             let summary = &mut self.inner.lock().summary;
@@ -109,7 +116,7 @@ impl<C: QpOwner> SharedCq<C> {
             summary.srq_low += 1;
         }
         let result = self.refill(queues);
-        if low {
+        if low || rearm {
             self.watch_level(queues);
         }
         result

@@ -11,9 +11,10 @@
 
 mod buffers;
 mod faults;
+mod gathering;
 mod poller;
 
-use self::poller::Poller;
+use self::{gathering::Gathering, poller::Poller};
 use super::{
     cpus::Cpus,
     fifo::{Boxed, Fifo},
@@ -61,6 +62,9 @@ pub(crate) trait QpOwner: Send + Sync + Sized + 'static {
     fn plug(&self);
 
     fn unplug(self: &Arc<Self>);
+
+    /// Posts the messages that have [gathered](SharedCq::flush_by).
+    fn flush(self: &Arc<Self>);
 
     /// Handles a completion of its send queue, or of its own receive queue.
     fn complete(self: &Arc<Self>, completion: Completion<'_>);
@@ -126,6 +130,13 @@ pub(super) struct Summary {
 }
 
 impl Summary {
+    /// Adds `more` buffers to what is promised, by a connection that then promises `total`.
+    fn promise(&mut self, more: u32, total: u32) {
+        self.promised += more;
+        self.largest_promise = self.largest_promise.max(total);
+        self.srq_level = self.srq_level.max(self.srq_floor());
+    }
+
     /// The lowest level, at which no single peer can empty the shared receive queue.
     fn srq_floor(&self) -> u32 {
         self.largest_promise.max(SRQ_FLOOR).min(self.srq_depth)
@@ -149,6 +160,8 @@ struct SharedCqInner<C: QpOwner> {
     queues: Option<Queues<C>>,
     /// By the key of their queue pairs.
     members: RBTree<usize, Arc<C>>,
+    /// There is one as long as there are queues.
+    gathering: Option<Gathering<C>>,
     /// Taken entries of destroyed queue pairs, whose completions may not all have been polled.
     draining: u32,
     /// Buffers for the shared receive queue, and for messages that are copied out of bundles.
@@ -180,6 +193,8 @@ pub(super) struct SharedCq<C: QpOwner> {
     is_unbound: bool,
     // Events, for the poller to act on.
     low: Atomic<bool>,
+    /// The level or its ceiling has changed, so the notice of running low must be asked for anew.
+    rearm: Atomic<bool>,
     cq_failed: Atomic<bool>,
     srq_failed: Atomic<bool>,
     #[pin]
@@ -238,6 +253,17 @@ impl<C: QpOwner> CqReservation<C> {
         polled
     }
 
+    /// Promises the peer `more` buffers of the shared receive queue.
+    pub(super) fn promise(&mut self, more: u32) {
+        self.demand.buffers += more;
+        self.cq
+            .inner
+            .lock()
+            .summary
+            .promise(more, self.demand.buffers);
+        self.cq.level_changed();
+    }
+
     /// Gives a buffer back to the shared receive queue.
     pub(super) fn recycle(&self, rx: Boxed<Rx<C>>) {
         self.cq.recycle(rx);
@@ -294,12 +320,14 @@ impl<C: QpOwner> SharedCq<C> {
             // A module has no way to keep an unbound work item off some CPUs.
             is_unbound: hca.quirks.completes_in_workers && around.cpus.is_whole_machine(),
             low: Atomic::new(false),
+            rearm: Atomic::new(false),
             cq_failed: Atomic::new(false),
             srq_failed: Atomic::new(false),
             poller <- new_mutex!(None),
             inner <- new_spinlock!(SharedCqInner {
                 queues: None,
                 members: RBTree::new(),
+                gathering: None,
                 draining: 0,
                 spares,
                 fault: None,
@@ -319,10 +347,11 @@ impl<C: QpOwner> SharedCq<C> {
                 .transpose()?,
             alloc: alloc.clone(),
         };
-        let poller = Poller::new(queues.clone())?;
+        let (poller, gathering) = (Poller::new(queues.clone())?, Gathering::new(&cq)?);
 
         cq.refill(&queues)?;
         cq.inner.lock().queues = Some(queues);
+        cq.inner.lock().gathering = Some(gathering);
         *cq.poller.lock() = Some(poller);
         // Its first run arms the completion queue.
         work::wake(&cq);
@@ -361,7 +390,11 @@ impl<C: QpOwner> SharedCq<C> {
     pub(super) fn stop(&self) {
         let poller = self.poller.lock().take();
         let mut inner = self.inner.lock();
-        let rest = (inner.queues.take(), inner.spares.take_all());
+        let rest = (
+            inner.queues.take(),
+            inner.spares.take_all(),
+            inner.gathering.take(),
+        );
 
         drop(inner);
         drop((poller, rest));
@@ -384,30 +417,25 @@ impl<C: QpOwner> SharedCq<C> {
         self.inner.lock().summary
     }
 
-    /// Takes room for a connection, if that much is left. May sleep.
+    /// Takes room for a connection, if that much is left.
     pub(super) fn reserve(self: &Arc<Self>, demand: Demand) -> Option<CqReservation<C>> {
         let mut inner = self.inner.lock();
         let summary = &mut inner.summary;
-        let could_grow = summary.srq_level < summary.srq_ceiling();
+        let (level, could_grow) = (summary.srq_level, summary.srq_level < summary.srq_ceiling());
 
         summary.taken = summary
             .taken
             .checked_add(demand.entries)
             .filter(|&taken| taken <= summary.capacity)?;
         summary.conns += 1;
-        summary.promised += demand.buffers;
-        summary.largest_promise = summary.largest_promise.max(demand.buffers);
+        summary.promise(demand.buffers, demand.buffers);
         self.workqueues.cpu_loads.add(self.cpu(), 1);
 
-        if summary.srq_level < summary.srq_floor() {
-            summary.srq_level = summary.srq_floor();
-            work::wake(self);
-        }
-        let queues = inner.queues.clone().filter(|_| !could_grow);
+        let has_changed = summary.srq_level != level || !could_grow;
         drop(inner);
 
-        if let Some(queues) = queues {
-            self.watch_level(&queues);
+        if has_changed {
+            self.level_changed();
         }
         Some(CqReservation {
             cq: self.clone(),
@@ -444,14 +472,11 @@ impl<C: QpOwner> SharedCq<C> {
             // The surplus goes as messages use it up.
             inner.summary.srq_level = inner.summary.srq_floor();
         }
-        let queues = inner
-            .queues
-            .clone()
-            .filter(|_| inner.summary.srq_level != srq_level);
+        let has_changed = inner.summary.srq_level != srq_level;
         drop(inner);
 
-        if let Some(queues) = queues {
-            self.watch_level(&queues);
+        if has_changed {
+            self.level_changed();
         }
         if conns == 0 && !busy {
             self.stop();

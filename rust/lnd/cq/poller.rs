@@ -5,7 +5,10 @@
 //! It never runs twice at once and runs again if woken meanwhile, so the queue has one consumer and
 //! no wake-up is lost.
 
-use super::{QpOwner, Queues, SharedCq, BATCH};
+use super::{
+    gathering::{self, Conns},
+    QpOwner, Queues, SharedCq, BATCH,
+};
 use crate::{
     os::{
         cpu, fault, log,
@@ -26,6 +29,8 @@ pub(super) struct Poller<C: QpOwner> {
     batch: Batch,
     /// The connections that are plugged for this batch, by the key of their queue pairs.
     touched: KVec<(usize, Arc<C>)>,
+    /// Those whose messages have gathered.
+    gathered: Conns<C>,
 }
 
 impl<C: QpOwner> Unpin for Poller<C> {}
@@ -36,6 +41,7 @@ impl<C: QpOwner> Poller<C> {
             queues,
             batch: Batch::new(BATCH)?,
             touched: mem::allocate(|| KVec::with_capacity(BATCH, GFP_KERNEL))?,
+            gathered: gathering::no_conns()?,
         })
     }
 }
@@ -69,10 +75,18 @@ impl<C: QpOwner> SharedCq<C> {
             queues,
             batch,
             touched,
+            gathered,
         }: &mut Poller<C>,
         woken: bool,
     ) -> bool {
-        let draining = self.inner.lock().draining;
+        let mut inner = self.inner.lock();
+        let draining = inner.draining;
+
+        if let Some(gathering) = &mut inner.gathering {
+            gathering.hand_over(gathered);
+        }
+        drop(inner);
+
         let completions = queues.cq.poll(batch);
         let count = completions.len();
 
@@ -105,6 +119,9 @@ impl<C: QpOwner> SharedCq<C> {
         }
         for (_, conn) in touched.drain_all() {
             conn.unplug();
+        }
+        for conn in gathered.drain_all() {
+            conn.flush();
         }
 
         let mut inner = self.inner.lock();

@@ -86,7 +86,7 @@ impl Totals {
 
 pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) -> fmt::Result {
     let (dev, settings) = (&interface.dev, interface.settings());
-    let ((link, usable), resources) = (dev.link(), interface.resources());
+    let ((link, down_reason), resources) = (dev.link(), interface.resources());
     let hca = resources.as_ref().map(|resources| &resources.hca);
     let transport = hca.map(|hca| hca.device().transport(hca.port));
     let totals = Totals::of_interface(interface);
@@ -104,8 +104,8 @@ pub(super) fn interfaces<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>)
         transport = Maybe(transport),
         provider = Maybe(hca.map(|hca| hca.device().provider().name())),
         numa_node = Maybe(hca.and_then(|hca| hca.device().numa_node())),
-        link = if usable { "up" } else { "down" },
-        down_reason = Maybe(dev.down_reason()),
+        link = if down_reason.is_none() { "up" } else { "down" },
+        down_reason = Maybe(down_reason),
         netdev_mtu = link.mtu,
         service = dev.local.port(),
         stamp = interface.context.endpoint.incarnation,
@@ -207,6 +207,7 @@ pub(super) fn connections<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>
             send_slots_free = gauges.send_slots_free,
             send_sges = gauges.send_sges,
             inline = gauges.inline,
+            eager_size = conn.eager_size(),
             stalled_ms = gauges.stalled_ms,
             oldest_ms = gauges.oldest_ms,
             memory = gauges.memory,

@@ -64,7 +64,7 @@ impl<I: DevUser> Dev<I> {
                     log::problem!("{}: now on RDMA device {}", self.name(), new.hca.device())
                 }
                 // The link is unusable already, so nothing else would tell of the new reason.
-                Err(why) if *why != before && !self.link().1 => {
+                Err(why) if *why != before && self.link().1.is_some() => {
                     log::problem!("{} is still unusable: {why}", self.name())
                 }
                 Err(_) => {}
@@ -136,7 +136,8 @@ impl<I: DevUser> WorkItem for Dev<I> {
         if control.subscription.is_none() {
             return;
         }
-        let due = this.changed.xchg(false, Full) || now >= control.next_check || !this.link().1;
+        let due =
+            this.changed.xchg(false, Full) || now >= control.next_check || this.link().1.is_some();
         if due {
             control.next_check = now.after(CHECK_MS);
         }

@@ -169,16 +169,11 @@ impl<I: DevUser> Dev<I> {
         self.namespace == *namespace && *self.local.ip() == addr
     }
 
-    /// The state of the IP interface, and whether it and the device can carry traffic.
-    pub(super) fn link(&self) -> (Link, bool) {
+    /// The IP interface as it was last seen, and a word for why it can carry no traffic, if so.
+    pub(super) fn link(&self) -> (Link, Option<&'static str>) {
         let view = self.view.lock();
 
-        (view.link, view.trouble.is_none())
-    }
-
-    /// A word for why it can carry no traffic, if it can't.
-    pub(super) fn down_reason(&self) -> Option<&'static str> {
-        self.view.lock().trouble.map(Trouble::name)
+        (view.link, view.trouble.map(Trouble::name))
     }
 
     /// What the IP interface was last seen to be called.
@@ -229,7 +224,7 @@ impl<I: DevUser> Dev<I> {
             Err(Unbound::Leaving) => interface.detach(Cause::DeviceGone, true),
             Err(why) => return Err(self.cannot_use(*why)),
         }
-        interface.link_changed(self.link().1);
+        interface.link_changed(self.link().1.is_none());
         core::mem::swap(&mut self.view.lock().interfaces, &mut interfaces);
         Ok(())
     }

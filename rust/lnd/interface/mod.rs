@@ -8,14 +8,16 @@
 mod accept;
 #[cfg(ko2iblnd_lnet)]
 mod ctl;
+mod route;
 mod upper;
 
+pub(crate) use route::Route;
 #[cfg(ko2iblnd_lnet)]
 pub(crate) use upper::RxPrivate;
 pub(crate) use upper::{Incoming, Outgoing, Upper};
 
 use super::{
-    conn::{Conn, PendingSend},
+    conn::Conn,
     cpt::{HcaResources, HcaState},
     dev::{Dev, DevRef, DevUser},
     hca::Hca,
@@ -24,15 +26,15 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    os::{fault, log, mem, params, time::Time},
+    os::{log, mem, params, time::Time},
     proto::{
         errno,
         handshake::{LocalConfig, MAX_DEPTH},
-        health::{Cause, Failure, Outcome, Stage},
+        health::{Cause, Outcome},
         nid::Nid,
-        wire::{LnetHeader, MAX_PAYLOAD},
+        wire::LnetHeader,
     },
-    rdma::{ConnectRequest, Memory},
+    rdma::ConnectRequest,
 };
 use core::ops::Deref;
 use kernel::{
@@ -141,28 +143,6 @@ impl<U: Upper> Interface<U> {
         match u32::try_from(params::timeout()) {
             Ok(seconds @ 1..) => seconds,
             _ => self.upper.default_timeout().max(1),
-        }
-    }
-
-    /// Sends a message. It always comes back through [`Upper::finalize`], perhaps before this
-    /// returns. May sleep; unless called from a work item, also until a pool has an entry.
-    pub(crate) fn send(self: &Arc<Self>, outgoing: Outgoing<U>) {
-        let (to, too_long) = (outgoing.to, outgoing.message.span().len() > MAX_PAYLOAD);
-        let pending = PendingSend::send(outgoing.header, outgoing.mode, outgoing.message);
-
-        if too_long {
-            return pending.fail(self, Failure::local(errno::EMSGSIZE));
-        }
-        if let Some(conn) = self.peers.pick(to) {
-            fault::stall("send");
-            return pending.run(conn);
-        }
-        match Peer::get(self, to) {
-            Ok(peer) => peer.send(pending),
-            Err(_) if self.peers.is_shut_down() => {
-                pending.fail(self, Cause::Shutdown.failure(Stage::Connecting))
-            }
-            Err(error) => pending.fail(self, Failure::local(error.to_errno())),
         }
     }
 

@@ -44,7 +44,7 @@ pub(crate) trait Upper: Send + Sync + Sized + 'static {
         incoming: Incoming<Self>,
     ) -> Result<(), i32>;
 
-    /// Gives back a message from [`Interface::send`] or [`Incoming::receive`], exactly once and
+    /// Gives back a message from [`Route::send`](super::Route::send) or [`Incoming::receive`], exactly once and
     /// perhaps before that call returns. No device can reach its memory any more.
     ///
     /// For a [`TransferMode::Get`], the outcome's length is that of the reply, at most the sink's.
@@ -71,10 +71,8 @@ pub(crate) trait Upper: Send + Sync + Sized + 'static {
     fn default_timeout(&self) -> u32;
 }
 
-/// A message for [`Interface::send`].
+/// A message for [`Route::send`](super::Route::send).
 pub(crate) struct Outgoing<U: Upper> {
-    /// The next hop.
-    pub(crate) to: Nid,
     /// LNet's header, in wire form.
     pub(crate) header: LnetHeader,
     /// How it travels. The message's memory is the sink of a [`TransferMode::Get`], and otherwise

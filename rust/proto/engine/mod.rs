@@ -18,6 +18,7 @@
 //! [`next_post`](Engine::next_post) to the send queue, and rings one
 //! [`doorbell`](Engine::doorbell). An error is the cause for which it must close the connection.
 
+mod eager;
 mod post;
 mod receive;
 mod timers;
@@ -29,6 +30,7 @@ pub use tx::{Instant, Packed, Queue, Rx, Tx, TxOp, TxState};
 
 use super::{
     credits::{self, CreditState, Release},
+    eager::Terms,
     errno,
     features::Features,
     health::{Cause, Stage, Violation},
@@ -66,28 +68,31 @@ pub struct Config {
     /// Whether the device can invalidate a key. If not, a tx may be done with its key still valid,
     /// and the caller destroys the MR.
     pub local_invalidation: bool,
-    /// How many messages must be uncompleted before small ones wait for a bundle.
-    pub cork_from: u16,
+    /// The eager transfers that we take.
+    pub eager: Terms,
     /// Whether the peer's invalidation of a key can overtake that key's registration.
     pub invalidation_overtakes: bool,
 }
 
 /// The state of one side of a connection, for descriptors `T` and receive buffers `R`.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Engine<T: Tx<R>, R> {
+pub struct Engine<T: Tx<R>, R: Rx> {
     header: MsgHeader,
     depth: u16,
     invalidation_overtakes: bool,
     local_invalidation: bool,
-    cork_from: u16,
     credits: CreditState,
     features: Features,
     replies: PendingReplies<T::Slots>,
     queues: Queues<T::Queue>,
     /// How many threads have it plugged.
     plugs: u32,
-    /// Whether small messages wait for the next send completion, to go in a bundle.
-    corked: bool,
+    /// Whether small messages wait for others to join them.
+    gathering: bool,
+    /// The credits that are set aside for the parts of queued eager transfers.
+    pledged: u16,
+    /// The parts that have arrived ahead of their requests.
+    parts: R::Queue,
     timers: timers::Timers<T::Time>,
 }
 
@@ -124,7 +129,6 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             depth,
             invalidation_overtakes: false,
             local_invalidation: true,
-            cork_from: 0,
             credits: CreditState::new(header.version, 0, 0, 0),
             features: Features::default(),
             replies,
@@ -133,7 +137,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
                 ..Queues::default()
             },
             plugs: 0,
-            corked: false,
+            gathering: false,
+            pledged: 0,
+            parts: R::Queue::default(),
             timers: timers::Timers::default(),
         }
     }
@@ -145,10 +151,12 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         (self.header, self.depth) = (config.header, config.depth);
         self.invalidation_overtakes = config.invalidation_overtakes;
         self.local_invalidation = config.local_invalidation;
-        self.cork_from = config.cork_from;
         self.credits = CreditState::new(version, config.depth, config.high_water, config.max_sends);
         (self.timers.last_sent, self.timers.last_heard) = (now, Some(now));
 
+        if version == Version::V2 {
+            self.features.take_eager(config.eager);
+        }
         if !config.remote_invalidation {
             self.features.decline_invalidation();
         }
@@ -165,9 +173,12 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// Queues `tx`, whatever the result.
-    pub fn submit(&mut self, tx: T) -> Result<(), Cause> {
-        // A large transfer gains nothing from a bundle, and should not wait for one.
-        self.corked &= !tx.is_large();
+    pub fn submit(&mut self, mut tx: T) -> Result<(), Cause> {
+        // A large transfer must keep the link busy.
+        self.gathering &= !tx.is_large();
+        if tx.state().parts > 0 {
+            self.admit_eager(&mut tx);
+        }
         match tx.state().op {
             TxOp::Immediate => self.queues.tx_queue.push(tx),
             TxOp::PutReq | TxOp::GetReq => {
@@ -198,9 +209,21 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         self.plugs = self.plugs.saturating_add(1);
     }
 
-    /// Undoes one [`plug`](Self::plug).
+    /// Undoes one [`plug`](Self::plug), and ends the gathering.
     pub fn unplug(&mut self) {
         self.plugs = self.plugs.saturating_sub(1);
+        self.stop_gathering();
+    }
+
+    /// Defers posting until a large transfer is submitted, or the caller
+    /// [stops](Self::stop_gathering) it. [`Gatherer`](super::gather::Gatherer) says when.
+    pub fn gather(&mut self) {
+        self.gathering = true;
+    }
+
+    /// Lets what has gathered be posted.
+    pub fn stop_gathering(&mut self) {
+        self.gathering = false;
     }
 
     /// Whether somebody else will post what is queued.

@@ -3,11 +3,10 @@
 //! Choosing what to post, and taking it back when its send completes.
 //!
 //! Credits do not bound the send queue, because one transfer may take many RDMA writes. So the
-//! caller says how much room there is, and a transfer that needs more is posted in parts.
+//! caller says how much room there is, and a transfer that needs more takes several doorbells.
 //!
-//! To a peer that takes bundles, small messages share a send. They gather because a doorbell that
-//! leaves several messages uncompleted *corks* the connection until a send completes. That takes a
-//! round trip, so with fewer in flight nothing waits.
+//! To a peer that takes bundles, the small messages of one doorbell share a send. They come
+//! together while the connection is plugged, [gathering](Engine::gather) or out of credits.
 
 use super::{
     super::{
@@ -41,7 +40,7 @@ pub struct SendRoom {
 impl<T: Tx<R>, R: Rx> Engine<T, R> {
     /// Whether [`next_post`](Self::next_post) may find anything.
     pub fn may_post(&self) -> bool {
-        !self.is_plugged() && !self.corked && self.timers.hold_sends_until.is_none()
+        !self.is_plugged() && !self.gathering && self.timers.hold_sends_until.is_none()
     }
 
     /// The next tx for the send queue, if there is one. `work_requests` gives the most that a tx
@@ -63,7 +62,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         }
 
         // A transfer may need more work requests than the send queue holds. It waits until it fits
-        // or half the queue is free, since each part costs a doorbell and a completion.
+        // or half the queue is free, since each instalment costs a doorbell and a completion.
         let fits = |tx: &T| match tx.state().op {
             TxOp::End(..) => work_requests(tx).min(room.capacity / 2) <= room.free,
             _ => work_requests(tx) <= room.free,
@@ -86,9 +85,8 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// The caller posts all that it has taken, and has the last work request signalled.
-    pub fn doorbell(&mut self, now: T::Time, params: PostParams) {
+    pub fn doorbell(&mut self, now: T::Time) {
         self.timers.last_sent = now;
-        self.corked = self.bundles(params) && self.credits.sends() >= self.cork_from;
     }
 
     /// The work requests of `head` and its bundle have succeeded. `repost` gets the buffers of the
@@ -101,7 +99,6 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     ) -> Result<(), Cause> {
         let mut result = Ok(());
 
-        self.corked = false;
         for tx in head.unbundle() {
             result = result.and(self.sent_one(tx, &now, &mut repost));
         }
@@ -204,12 +201,21 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             Source::Noop => self.features.take(),
             _ => None,
         };
+        let price = self.price_of_parts(tx);
+        let written = match cookie {
+            None if tx.state().parts > 0 => self.replies.unanswered_cookie(),
+            _ => cookie.unwrap_or_default(),
+        };
+
+        self.pledged = self.pledged.saturating_sub(price);
+        self.credits.spend(price);
+
         let header = MsgHeader {
             credits: self.credits.post(source),
             checksum: params.checksum,
             ..self.header
         };
-        let size = tx.encode(&header, cookie.unwrap_or_default(), notice);
+        let size = tx.encode(&header, written, notice);
 
         tx.state_mut().packed = Some(Packed {
             cookie,

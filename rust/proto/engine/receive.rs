@@ -8,6 +8,7 @@
 use super::{
     super::{
         credits::Release,
+        eager,
         health::{Cause, Stage, Violation},
         replies::Match,
         transfer::{self, TransferMode},
@@ -18,13 +19,14 @@ use super::{
 
 /// What the caller does with a buffer that it has shown to the engine.
 pub enum Arrival<R> {
-    /// Nothing: it is an answer that the engine keeps until the send of its request completes.
+    /// Nothing. The engine keeps an answer until the send of its request completes, and a part
+    /// until its request arrives.
     Kept,
     /// Reposts it.
     Repost(R),
     /// Reposts it, and calls [`Engine::should_unlink`] soon, as it held a notice.
     Notice(R),
-    /// Gives the upper layer this request, whose buffer holds this much payload.
+    /// Gives the upper layer this request, which has this much payload with it.
     Deliver(R, TransferMode, usize),
 }
 
@@ -33,7 +35,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     /// credits that it returns.
     pub fn received(
         &mut self,
-        rx: R,
+        mut rx: R,
         now: T::Time,
         observe: impl FnOnce(Kind, u8),
     ) -> Result<Arrival<R>, Violation> {
@@ -42,13 +44,27 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         let kind = body.kind();
 
         observe(kind, msg_header.credits);
-        self.credits.receive(kind, msg_header.credits)?;
+        self.credits
+            .receive(self.counts_as(kind), msg_header.credits)?;
         self.timers.heard(now);
 
         let (header, mode, room) = match body {
             Body::Immediate(header, payload) => (header, TransferMode::Immediate, payload.len()),
             Body::PutReq(header, _) => (header, TransferMode::Put, 0),
             Body::GetReq(header, ..) => (header, TransferMode::Get, 0),
+            Body::Part(..) => return self.keep_part(rx).map(|()| Arrival::Kept),
+            Body::Eager(header, cookie, tail) | Body::EagerReq(header, cookie, tail) => {
+                let len = self.check_eager(kind, header, tail)?;
+                let mode = match kind {
+                    Kind::Eager => TransferMode::Immediate,
+                    _ => TransferMode::Put,
+                };
+
+                if !self.attach_parts(&mut rx, cookie, eager::parts(len)) {
+                    return Err(Violation::Eager(kind));
+                }
+                return Ok(Arrival::Deliver(rx, mode, len));
+            }
             Body::PutAck { source, .. } => return self.answer_arrived(source, kind, rx, now),
             Body::PutNak(end) | Body::PutDone(end) | Body::GetDone(end) => {
                 return self.answer_arrived(end.cookie, kind, rx, now)
@@ -107,7 +123,6 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             tx.state_mut().op = TxOp::Invalidate;
         }
         tx.state_mut().since = now;
-        self.corked &= !tx.is_large();
         match tx.state().op {
             TxOp::End(..) => self.queues.tx_nocred.push(tx),
             TxOp::Invalidate => self.queues.invalidations.push(tx),
@@ -122,7 +137,13 @@ fn apply_answer<T: Tx<R>, R: Rx>(tx: &mut T, rx: &R) -> Result<Release, Violatio
     let body = rx.parse(None).map_err(Violation::Malformed)?.body;
 
     match body {
-        Body::PutAck { sink, memory, .. } => tx.write_put(sink, &memory),
+        Body::PutAck { sink, memory, .. } => {
+            tx.state_mut().parts = 0;
+            tx.write_put(sink, &memory);
+        }
+        Body::PutNak(end) if tx.state().parts > 0 => {
+            tx.state_mut().status = transfer::conclude(Kind::EagerReq, end.status, tx.data_len())?;
+        }
         Body::PutNak(end) | Body::PutDone(end) | Body::GetDone(end) => {
             tx.state_mut().status = transfer::conclude(body.kind(), end.status, tx.data_len())?;
         }

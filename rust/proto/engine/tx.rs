@@ -3,6 +3,7 @@
 //! What the engine knows of a tx, and what it asks of the types that the caller brings.
 
 use super::super::{
+    eager,
     health::{Cause, Outcome, Stage},
     replies::Slot,
     wire::{
@@ -76,6 +77,9 @@ pub struct TxState<I> {
     pub op: TxOp,
     /// What the upper layer is told if nothing else goes wrong.
     pub status: Outcome,
+    /// How many parts go before its IMMEDIATE or PUT_REQ, which make that an eager transfer. The
+    /// engine may decide against them, so the tx must be able to go by RDMA too.
+    pub parts: u8,
     /// The message that is being posted, until its send completes.
     pub packed: Option<Packed>,
     /// When its present deadline began to run.
@@ -88,9 +92,24 @@ impl<I: Instant> TxState<I> {
         Self {
             op,
             status: Ok(0),
+            parts: 0,
             packed: None,
             since: I::default(),
         }
+    }
+
+    /// The type that its message has on the wire.
+    pub fn kind(&self) -> Option<Kind> {
+        match (self.op, self.parts) {
+            (TxOp::Immediate, 1..) => Some(Kind::Eager),
+            (TxOp::PutReq, 1..) => Some(Kind::EagerReq),
+            (op, _) => op.kind(),
+        }
+    }
+
+    /// What it posts, as a word.
+    pub fn name(&self) -> &'static str {
+        self.kind().map_or(self.op.name(), Kind::name)
     }
 
     /// Gives it the status for having reached `stage` when its connection failed.
@@ -144,7 +163,13 @@ pub trait Queue<T>: Default {
 }
 
 /// A receive buffer that holds one message.
-pub trait Rx {
+pub trait Rx: Sized {
+    /// A queue of buffers.
+    type Queue: Queue<Self>;
+
+    /// Takes the next part of the eager transfer whose request it holds.
+    fn attach(&mut self, part: Self);
+
     /// Parses the message. With `ours`, the header that we send, it must be of that connection.
     fn parse(&self, ours: Option<&MsgHeader>) -> Result<Message<'_>, Malformed>;
 }
@@ -170,7 +195,7 @@ pub trait Tx<R>: Sized {
     /// The size of its send buffer.
     fn buffer_size(&self) -> usize;
 
-    /// Writes its message, with `cookie` if that expects an answer. Returns the size.
+    /// Writes its message and any parts, with `cookie` if it needs one. Returns the message's size.
     fn encode(
         &mut self,
         header: &MsgHeader,
@@ -195,6 +220,7 @@ pub trait Tx<R>: Sized {
     fn size(&self) -> usize {
         match (self.state().packed, self.state().op) {
             (Some(packed), _) => packed.size,
+            _ if self.state().parts > 0 => eager::TAIL_OFFSET + eager::tail(self.data_len()),
             (None, TxOp::Immediate) => PAYLOAD_OFFSET + self.data_len(),
             (None, _) => CONTROL_SIZE,
         }

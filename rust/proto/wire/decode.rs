@@ -5,6 +5,7 @@
 use super::super::{
     checksum,
     codec::{Order, Reader},
+    eager::{Terms, PART_SIZE},
     nid::Nid,
 };
 use super::{Body, Completion, Cookie, Descriptor, Endpoint, Flags, Frag, Frags, MsgHeader};
@@ -203,6 +204,9 @@ fn read_body<'a>(
         Kind::PutNak => Ok(Body::PutNak(completion(input)?)),
         Kind::PutDone => Ok(Body::PutDone(completion(input)?)),
         Kind::GetDone => Ok(Body::GetDone(completion(input)?)),
+        Kind::Part => Ok(Body::Part(cookie(input)?, input.bytes(PART_SIZE)?)),
+        Kind::Eager => Ok(Body::Eager(input.array()?, cookie(input)?, input.rest())),
+        Kind::EagerReq => Ok(Body::EagerReq(input.array()?, cookie(input)?, input.rest())),
         Kind::PutAck => {
             let (source, sink) = (cookie(input)?, cookie(input)?);
             read_descriptor(input, order)?.map(|memory| Body::PutAck {
@@ -267,13 +271,23 @@ fn claimed_size(bytes: &[u8]) -> Option<usize> {
 fn notice(input: &mut Reader<'_>) -> Option<Notice> {
     input.u32().filter(|&magic| magic == Notice::MAGIC)?;
 
-    let (flags, mut bundle_size) = (Flags(input.u32()?), None);
+    let mut notice = Notice {
+        flags: Flags(input.u32()?),
+        ..Notice::default()
+    };
     while let (Some(kind), Some(len)) = (input.u16(), input.u16()) {
         if (kind, len) == (Notice::BUNDLE_SIZE, 4) {
-            bundle_size = input.u32().or(bundle_size);
+            notice.bundle_size = input.u32().or(notice.bundle_size);
+        } else if (kind, len) == (Notice::EAGER, 8) {
+            let terms = input.u32().zip(input.u32()).map(|(size, flags)| Terms {
+                size,
+                parts_are_free: flags & 1 != 0,
+            });
+
+            notice.eager = terms.or(notice.eager);
         } else if input.bytes(len.into()).is_none() {
             break;
         }
     }
-    Some(Notice { flags, bundle_size })
+    Some(notice)
 }

@@ -5,8 +5,9 @@
 use super::super::{
     checksum,
     codec::{Order, Writer},
+    eager::PART_SIZE,
 };
-use super::{Body, Descriptor, Endpoint, Kind, LnetHeader, Notice, Version};
+use super::{Body, Cookie, Descriptor, Endpoint, Kind, LnetHeader, Notice, Version};
 use super::{HEADER_SIZE, MAGIC, MAX_MESSAGE};
 
 /// All that a message's header says besides its type and size.
@@ -50,6 +51,30 @@ impl MsgHeader {
         self.wrap(buf, Kind::Immediate, |out| {
             out.bytes(lnet)?;
             out.skip(len).map(|_| ())
+        })
+    }
+
+    /// Writes a PART around the data that stands in its place already.
+    pub fn encode_part(&self, buf: &mut [u8], cookie: Cookie) -> Option<usize> {
+        self.wrap(buf, Kind::Part, |out| {
+            out.bytes(&cookie.0)?;
+            out.skip(PART_SIZE).map(|_| ())
+        })
+    }
+
+    /// Writes an EAGER or EAGER_REQ around a `tail` of so many bytes that stand in their place.
+    pub fn encode_eager(
+        &self,
+        buf: &mut [u8],
+        kind: Kind,
+        lnet: &LnetHeader,
+        cookie: Cookie,
+        tail: usize,
+    ) -> Option<usize> {
+        self.wrap(buf, kind, |out| {
+            out.bytes(lnet)?;
+            out.bytes(&cookie.0)?;
+            out.skip(tail).map(|_| ())
         })
     }
 
@@ -98,7 +123,22 @@ fn write_body(out: &mut Writer<'_>, body: &Body<'_>) -> Option<()> {
                 out.u16(4)?;
                 out.u32(size)?;
             }
+            if let Some(terms) = notice.eager {
+                out.u16(Notice::EAGER)?;
+                out.u16(8)?;
+                out.u32(terms.size)?;
+                out.u32(terms.parts_are_free.into())?;
+            }
             Some(())
+        }
+        Body::Part(cookie, data) => {
+            out.bytes(&cookie.0)?;
+            out.bytes(data)
+        }
+        Body::Eager(lnet, cookie, tail) | Body::EagerReq(lnet, cookie, tail) => {
+            out.bytes(lnet)?;
+            out.bytes(&cookie.0)?;
+            out.bytes(tail)
         }
         Body::Immediate(lnet, payload) => {
             out.bytes(lnet)?;

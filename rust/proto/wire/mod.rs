@@ -10,7 +10,7 @@ pub use decode::{Malformed, Message};
 pub use descriptor::{Descriptor, Frag, Frags};
 pub use encode::MsgHeader;
 
-use super::nid::Nid;
+use super::{eager::Terms, nid::Nid};
 use core::fmt;
 
 /// Opens every message and reject.
@@ -22,7 +22,7 @@ pub const HEADER_SIZE: usize = 48;
 /// The size of a CONNREQ or CONNACK.
 pub const HANDSHAKE_SIZE: usize = HEADER_SIZE + 8;
 /// The size of the largest NOOP that we send.
-pub const NOOP_SIZE: usize = HEADER_SIZE + 16;
+pub const NOOP_SIZE: usize = HEADER_SIZE + 28;
 /// The size of LNet's header.
 pub const LNET_HEADER_SIZE: usize = 72;
 /// Where an IMMEDIATE's payload starts.
@@ -83,6 +83,12 @@ pub enum Kind {
     GetReq = 0xd6,
     /// Says that the data was written.
     GetDone = 0xd7,
+    /// Some of the payload of an [eager transfer](super::eager).
+    Part = 0xe0,
+    /// An IMMEDIATE whose payload began in parts.
+    Eager = 0xe1,
+    /// A PUT_REQ whose payload began in parts, and comes with it.
+    EagerReq = 0xe2,
 }
 
 impl Kind {
@@ -99,6 +105,9 @@ impl Kind {
             0xd5 => Self::PutDone,
             0xd6 => Self::GetReq,
             0xd7 => Self::GetDone,
+            0xe0 => Self::Part,
+            0xe1 => Self::Eager,
+            0xe2 => Self::EagerReq,
             _ => return None,
         })
     }
@@ -116,6 +125,9 @@ impl Kind {
             Self::PutDone => "PUT_DONE",
             Self::GetReq => "GET_REQ",
             Self::GetDone => "GET_DONE",
+            Self::Part => "PART",
+            Self::Eager => "EAGER",
+            Self::EagerReq => "EAGER_REQ",
         }
     }
 }
@@ -157,6 +169,8 @@ pub struct Notice {
     pub flags: Flags,
     /// The size of the largest bundle that the sender takes, if it says.
     pub bundle_size: Option<u32>,
+    /// The eager transfers that the sender takes, if it takes any.
+    pub eager: Option<Terms>,
 }
 
 impl Notice {
@@ -164,6 +178,8 @@ impl Notice {
     pub const MAGIC: u32 = 0x6f32_7273;
     /// The type of the value [`bundle_size`](Self::bundle_size).
     pub const BUNDLE_SIZE: u16 = 1;
+    /// The type of the value [`eager`](Self::eager).
+    pub const EAGER: u16 = 2;
 }
 
 /// The flags of a [`Notice`].
@@ -234,6 +250,12 @@ pub enum Body<'a> {
     GetReq(&'a LnetHeader, Cookie, Descriptor<'a>),
     /// See [`Kind::GetDone`].
     GetDone(Completion),
+    /// The cookie of its request, and its data.
+    Part(Cookie, &'a [u8]),
+    /// LNet's header, the cookie of its parts, and the tail.
+    Eager(&'a LnetHeader, Cookie, &'a [u8]),
+    /// The same. The answer has that cookie too.
+    EagerReq(&'a LnetHeader, Cookie, &'a [u8]),
 }
 
 impl Body<'_> {
@@ -250,6 +272,9 @@ impl Body<'_> {
             Self::PutDone(_) => Kind::PutDone,
             Self::GetReq(..) => Kind::GetReq,
             Self::GetDone(_) => Kind::GetDone,
+            Self::Part(..) => Kind::Part,
+            Self::Eager(..) => Kind::Eager,
+            Self::EagerReq(..) => Kind::EagerReq,
         }
     }
 }

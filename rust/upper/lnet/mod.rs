@@ -13,7 +13,7 @@ mod local;
 mod tunables;
 
 use crate::{
-    lnd::{Driver, Incoming, Interface, InterfaceGuard, Outgoing, RxPrivate},
+    lnd::{Driver, Incoming, Interface, InterfaceGuard, Outgoing, Route, RxPrivate},
     os::{log, mem},
     proto::{errno, health::Health, nid::Nid, transfer::TransferMode},
 };
@@ -65,6 +65,7 @@ impl Lnet {
 
 impl Lnd for Lnet {
     type Interface = InterfaceGuard<Local>;
+    type Route = Route<Local>;
     type RxPrivate = RxPrivate<Local>;
 
     fn startup(&self, ni: Starting<'_, Self>) -> Result<InterfaceGuard<Local>> {
@@ -101,11 +102,14 @@ impl Lnd for Lnet {
         found.then_some(()).ok_or(ENOENT)
     }
 
-    fn send(interface: &InterfaceGuard<Local>, envelope: Envelope, message: Message) {
-        // It is the message that keeps `interface` up, and that may be finalized before we return.
-        let interface = kernel::sync::Arc::clone(interface);
+    fn route(interface: &InterfaceGuard<Local>, to: Nid) -> Route<Local> {
+        interface.route(to)
+    }
+
+    fn send(route: Route<Local>, envelope: Envelope, message: Message) {
+        let interface = route.interface();
         let local = interface.upper();
-        let Some((to, header)) = envelope.route else {
+        let Some(header) = envelope.header else {
             log::problem!(
                 "{}: o2ib cannot carry a message with an IPv6 NID",
                 interface.nid()
@@ -113,7 +117,12 @@ impl Lnd for Lnet {
             return message.finalize(errno::EHOSTUNREACH, Health::Ok);
         };
         let mode = if envelope.is_get {
-            TransferMode::of_get(envelope.len, message.is_gpu(), envelope.routed)
+            TransferMode::of_get(
+                envelope.len,
+                message.is_gpu(),
+                envelope.routed,
+                route.eager_size(),
+            )
         } else {
             TransferMode::of_payload(envelope.len, message.is_gpu())
         };
@@ -129,8 +138,7 @@ impl Lnd for Lnet {
             interface.set_conns_per_peer(count);
         }
         if let Some(message) = transfer {
-            interface.send(Outgoing {
-                to,
+            route.send(Outgoing {
                 header,
                 mode,
                 message,

@@ -13,7 +13,7 @@ use super::{
     window, Link,
 };
 use crate::{
-    lnd::{Incoming, Outgoing, Upper},
+    lnd::{Incoming, Outgoing, Route, Upper},
     os::{mem, page_list::PageList},
     proto::{
         errno,
@@ -64,14 +64,13 @@ impl Standalone {
 
     pub(super) fn send(
         link: &Link,
-        to: Nid,
+        route: Route<Self>,
         header: &Header,
         mode: TransferMode,
         message: Message,
     ) {
         link.upper().counters.given.count();
-        link.send(Outgoing {
-            to,
+        route.send(Outgoing {
             header: header.encode(),
             mode,
             message,

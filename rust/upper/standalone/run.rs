@@ -15,6 +15,7 @@ use crate::{
     lnd::Incoming,
     os::{mem, page_list::PageList, task, time::Time, wait::WaitQueue},
     proto::{
+        eager,
         health::Outcome,
         lnet::{Address, Command, Handle, Header, PingInfo, Process},
         nid::Nid,
@@ -198,12 +199,23 @@ impl Run {
     fn mode(&self, op: Op) -> TransferMode {
         match self.plan.operation {
             operation::PUT => TransferMode::of_payload(self.size(op) as usize, false),
-            _ => TransferMode::of_get(self.size(op) as usize, false, false),
+            operation::PING => TransferMode::Immediate,
+            _ => op.mode_of_get(&self.plan),
         }
     }
 
-    fn send(self: &Arc<Self>, link: &Link, op: Op) {
+    fn send(self: &Arc<Self>, link: &Link, mut op: Op) {
         let (target, size) = (Nid(self.plan.target), self.size(op));
+        let route = link.route(target);
+
+        // Only a GET by RDMA is told that nothing matched.
+        if self.plan.operation == operation::GET
+            && !self.plan.has(flag::NO_MATCH)
+            && eager::suits(size as usize, route.eager_size())
+        {
+            self.slots.lock().make_eager(&mut op);
+        }
+
         let (address, mode) = (self.address(op), self.mode(op));
         let mut window = self.window(op, size);
         let mut header = Header {
@@ -228,7 +240,7 @@ impl Run {
         }
 
         let message = Message::new(window, Purpose::Request(self.clone(), op));
-        Standalone::send(link, target, &header, mode, message);
+        Standalone::send(link, route, &header, mode, message);
     }
 
     /// How many bytes the target should take or give.
@@ -274,8 +286,11 @@ impl Run {
             (Err(failure), _) => Err(Fault::Driver(failure)),
             (Ok(moved), TransferMode::Get) => self.check_sink(op, at, moved),
             (Ok(_), _) if op.is_answered(&self.plan) => Ok(0),
-            (Ok(moved), TransferMode::Put) => self.check_length(op, moved),
-            (Ok(_), TransferMode::Immediate) => Ok(self.due(op)),
+            // The sender of an eager PUT is not told how much of it was taken.
+            (Ok(moved), _) if self.size(op) as usize > eager::MAX_SIZE => {
+                self.check_length(op, moved)
+            }
+            (Ok(_), _) => Ok(self.due(op)),
         };
 
         self.settle(link, op, result);

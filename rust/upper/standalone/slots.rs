@@ -25,6 +25,8 @@ pub(super) struct Op {
     pub(super) serial: u32,
     /// It is the empty, acknowledged PUT that ends a run of unacknowledged ones.
     pub(super) is_fence: bool,
+    /// It is a GET whose REPLY can come eagerly.
+    pub(super) is_eager: bool,
 }
 
 impl Op {
@@ -37,8 +39,14 @@ impl Op {
     pub(super) fn is_answered(self, plan: &Plan) -> bool {
         match plan.operation {
             operation::PUT => self.is_fence || plan.has(flag::ACK | flag::VERIFY),
-            _ => TransferMode::of_get(plan.size as usize, false, false) == TransferMode::Immediate,
+            _ => self.mode_of_get(plan) == TransferMode::Immediate,
         }
+    }
+
+    pub(super) fn mode_of_get(self, plan: &Plan) -> TransferMode {
+        let len = plan.size as usize;
+
+        TransferMode::of_get(len, false, false, if self.is_eager { len } else { 0 })
     }
 }
 
@@ -154,6 +162,7 @@ impl Slots {
             slot: self.idle.pop()?,
             serial: self.begun as u32,
             is_fence: self.closed,
+            is_eager: false,
         };
         self.begun += u64::from(!op.is_fence);
         *self.slots.get_mut(usize::from(op.slot))? = Slot {
@@ -165,6 +174,14 @@ impl Slots {
             ..Slot::default()
         };
         Some(op)
+    }
+
+    /// Has a GET that is about to be sent await an eager REPLY.
+    pub(super) fn make_eager(&mut self, op: &mut Op) {
+        if let Some(slot) = self.slots.get_mut(usize::from(op.slot)) {
+            op.is_eager = true;
+            (slot.op, slot.awaiting) = (*op, true);
+        }
     }
 
     /// The driver's send has returned. The caller can send another if it is `willing`.

@@ -58,7 +58,7 @@ impl Caller {
         };
         let mode = TransferMode::of_payload(header.payload as usize, false);
 
-        Standalone::send(link, self.hop, &header, mode, message);
+        Standalone::send(link, link.route(self.hop), &header, mode, message);
     }
 
     fn acknowledge(&self, link: &Link, accepted: u32, verdict: Verdict) {

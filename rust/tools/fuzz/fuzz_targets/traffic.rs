@@ -6,15 +6,22 @@
 
 use libfuzzer_sys::fuzz_target;
 use o2ib_model::traffic::{Traffic, Transfer};
-use o2ib_proto::wire::{Kind, Version};
+use o2ib_proto::{
+    eager::Terms,
+    wire::{Kind, Version},
+};
 
 fuzz_target!(|input: (bool, [u8; 5], [u8; 3], [u64; 2], &[u8])| {
     let (v1, [depth, first, second, max_sends, keepalives], more, scripts, choices) = input;
     let [send_queue, writes, flags] = more;
     let flag = |bit: u8| flags & (1 << bit) != 0;
     let extensions = !v1 && flag(0);
+    let is_eager = extensions && !flag(1) && keepalives & 0x40 != 0;
     let script = |bits: u64| {
-        let kinds = [Kind::Immediate, Kind::Immediate, Kind::PutReq, Kind::GetReq];
+        let kinds = match is_eager {
+            true => [Kind::Immediate, Kind::Eager, Kind::EagerReq, Kind::GetReq],
+            false => [Kind::Immediate, Kind::Immediate, Kind::PutReq, Kind::GetReq],
+        };
         (0..96)
             .map(|at| kinds[bits.rotate_right(2 * at) as usize % 4])
             .collect()
@@ -34,7 +41,10 @@ fuzz_target!(|input: (bool, [u8; 5], [u8; 3], [u64; 2], &[u8])| {
         extensions,
         settled: false,
         bundle: flag(2),
-        cork_from: 1 + u16::from(keepalives >> 6),
+        eager: Terms {
+            size: u32::from(is_eager) << 14,
+            parts_are_free: keepalives & 0x80 != 0,
+        },
         iwarp: flag(3),
         outdated: [4, 5].map(|bit| extensions && flag(bit) && flag(6) && flag(7)),
     };

@@ -51,7 +51,7 @@ impl Conn {
             active_sends_first: false,
             remote_invalidation: true,
             local_invalidation: true,
-            cork_from: 1,
+            eager: Default::default(),
             invalidation_overtakes: false,
         };
         let replies = PendingReplies::new(Vec::new(), 0);

@@ -7,6 +7,7 @@ use crate::{
     traffic::{Traffic, Transfer},
 };
 use o2ib_proto::{
+    eager::Terms,
     nid::Nid,
     wire::{Kind, Version, Version::*},
 };
@@ -73,6 +74,8 @@ fn traffic(version: Version, depth: u16, scripts: [&str; 2]) -> Traffic {
     let kind = |letter| match letter {
         'P' => Kind::PutReq,
         'G' => Kind::GetReq,
+        'E' => Kind::Eager,
+        'R' => Kind::EagerReq,
         _ => Kind::Immediate,
     };
 
@@ -91,7 +94,7 @@ fn traffic(version: Version, depth: u16, scripts: [&str; 2]) -> Traffic {
         extensions: false,
         settled: true,
         bundle: false,
-        cork_from: 1,
+        eager: Terms::default(),
         iwarp: false,
         outdated: [false; 2],
     }
@@ -168,12 +171,40 @@ fn traffic_in_bundles() {
         settled: false,
         ..bundling(["III", ""])
     });
-    explore(Traffic {
-        cork_from: 2,
-        ..bundling(["IIIII", "I"])
-    });
     explore(bundling(["GGGI", "I"]));
     explore(bundling(["PI", "GP"]));
+}
+
+#[test]
+fn traffic_with_eager_transfers() {
+    for parts_are_free in [true, false] {
+        let eager = |scripts| Traffic {
+            eager: Terms {
+                size: 16 << 10,
+                parts_are_free,
+            },
+            depth: 4,
+            high_water: [2, 3],
+            send_queue: 7,
+            ..bundling(scripts)
+        };
+
+        explore(eager(["IEER", ""]));
+        explore(eager(["RE", "I"]));
+        explore(Traffic {
+            settled: false,
+            ..eager(["", "EE"])
+        });
+        explore(Traffic {
+            outdated: [true, false],
+            bundle: false,
+            max_sends: Some(1),
+            ..eager(["R", "E"])
+        });
+        if large() {
+            explore(eager(["ERI", "RG"]));
+        }
+    }
 }
 
 #[test]

@@ -62,6 +62,17 @@ pub enum Bad {
     StrayRider,
     /// A bundle of more requests than there are credits.
     BundledOverdraft,
+    /// A part of an eager transfer, which is bad unless notices have been exchanged.
+    Part,
+    ShortPart,
+    /// More parts than go with all the requests that there are credits for.
+    ManyParts,
+    /// An eager transfer without its parts.
+    NoParts,
+    /// The request of an eager transfer above 16 KiB.
+    LargeEager,
+    /// An eager transfer to what a GET may only read.
+    EagerGet,
 }
 
 /// Offers a verified PUT to `target`, and returns the PUT_ACK.
@@ -100,6 +111,7 @@ impl Bad {
         };
         let (copies, len) = match self {
             Self::Overdraft => (session.terms.depth + 1, packet.bytes.len()),
+            Self::ManyParts => (4 * session.terms.depth + 1, packet.bytes.len()),
             Self::Runt => (1, 47),
             _ => (1, packet.bytes.len()),
         };
@@ -121,6 +133,8 @@ impl Bad {
             let request = session.header(GET_REQ).with_lnet(&bulk.get(nids));
             request.with_descriptor(&nowhere(frags))
         };
+        let eager = |header: Packet, size| session.eager(&header, 1, &vec![0; size]);
+        let part = session.header(PART).with_bytes(4094, &[0]);
         let changed = |field| noop.clone().with(field, noop.get(field) ^ 0x40);
 
         Ok(match self {
@@ -136,6 +150,11 @@ impl Bad {
             Self::Overdraft | Self::BundledOverdraft => {
                 immediate(put.with(lnet::MATCH_BITS, Target::LATE))
             }
+            Self::Part | Self::ManyParts => part.with_bytes(4095, &[0]),
+            Self::ShortPart => part,
+            Self::NoParts => eager(bulk.put(nids, lnet::NO_ACK), SIZE).remove(2),
+            Self::LargeEager => eager(put.with(lnet::PAYLOAD, 16385), 16385).remove(4),
+            Self::EagerGet => eager(bulk.get(nids), SIZE).remove(2),
             Self::ShortBody => noop.with(TYPE, PUT_REQ),
             Self::AnySrcnid => noop.with(SRCNID, u64::MAX),
             Self::Srcnid => changed(SRCNID),

@@ -28,6 +28,7 @@ Steps:
   extend                  Agree on bundles
   drain                   Ask for the connection to be drained, and never finish that
   bundle:COUNT:SIZE       So many verified PUTs in one send
+  eager:...               A verified eager PUT, after extend, to a shared receive queue
   noops:COUNT             Serve requests until so many more NOOPs have come
   serve[:SECONDS]         Serve pings, PUTs and GETs until the other node closes, or for so long
   withhold, relent        Stop returning credits, and start again
@@ -50,6 +51,7 @@ pub enum Step {
     Extend,
     Drain,
     Bundle(u32, u32),
+    Eager(Target),
     Noops(u32),
     Serve(u32),
     Withhold(bool),
@@ -92,6 +94,7 @@ impl FromStr for Step {
             ("extend", 0) => Self::Extend,
             ("drain", 0) => Self::Drain,
             ("bundle", 2) => Self::Bundle(numbers[0], numbers[1]),
+            ("eager", 1..=3) => Self::Eager(target(&numbers)?),
             ("noops", 1) => Self::Noops(numbers[0]),
             ("serve", 0..=1) => Self::Serve(numbers.first().copied().unwrap_or(u32::MAX)),
             ("withhold" | "relent", 0) => Self::Withhold(verb == "withhold"),
@@ -139,6 +142,15 @@ fn bundle(node: &mut Node, count: u32, size: usize) -> Result<()> {
     targets().try_for_each(|target| node.acknowledged(&target))
 }
 
+fn eager(node: &mut Node, target: &Target) -> Result<()> {
+    let header = target.put(node.session.nids(), [1, 1]);
+
+    for message in node.session.eager(&header, 7, &target.pattern(target.size)) {
+        node.session.send(message)?;
+    }
+    node.acknowledged(target)
+}
+
 fn noops(node: &mut Node, mut count: u32) -> Result<()> {
     let deadline = node.session.us.deadline();
 
@@ -166,6 +178,7 @@ impl Step {
             Self::Extend => node.session.agree_on_bundles()?,
             Self::Drain => node.session.notify(RENEWS | DRAINING)?,
             Self::Bundle(count, size) => bundle(node, count, size as usize)?,
+            Self::Eager(target) => eager(node, &target)?,
             Self::Noops(count) => noops(node, count)?,
             Self::Serve(seconds) => {
                 node.serve(Instant::now() + Duration::from_secs(seconds.into()))?

@@ -41,7 +41,7 @@ pub struct Session {
 }
 
 fn is_request(kind: u64) -> bool {
-    matches!(kind, IMMEDIATE | PUT_REQ | GET_REQ)
+    matches!(kind, IMMEDIATE | PUT_REQ | GET_REQ | EAGER)
 }
 
 impl Session {
@@ -125,6 +125,26 @@ impl Session {
             self.bundles = magic == NOTICE_MAGIC && flags & BUNDLES != 0;
         }
         Ok(())
+    }
+
+    /// The messages of an eager transfer, for a node whose parts are free.
+    pub fn eager(&self, header: &Packet, cookie: u64, payload: &[u8]) -> Vec<Packet> {
+        let (mut messages, mut rest) = (Vec::new(), payload);
+
+        while rest.len() > MAX_TAIL {
+            let (data, after) = rest.split_at(rest.len().min(PART_DATA));
+            let part = self.header(PART).with_cookie(COOKIE, cookie);
+
+            messages.push(part.with_bytes(56, &[0; PART_DATA]).with_bytes(56, data));
+            rest = after;
+        }
+        let request = self.header(EAGER).with_lnet(header);
+        messages.push(
+            request
+                .with_cookie(REQUEST_COOKIE, cookie)
+                .with_bytes(128, rest),
+        );
+        messages
     }
 
     /// Sends `requests` in one send.

@@ -33,7 +33,7 @@ pub const DSTSTAMP: Field = Field(40, 8);
 pub const LIMITS: [Field; 3] = [Field(48, 2), Field(50, 2), Field(52, 4)];
 /// In a PUT_REQ or GET_REQ.
 pub const REQUEST_COOKIE: Field = Field(120, 8);
-/// In an answer: the cookie of what it answers.
+/// In an answer: the cookie of what it answers. In a PART: that of its request.
 pub const COOKIE: Field = Field(48, 8);
 /// In a PUT_ACK.
 pub const SINK_COOKIE: Field = Field(56, 8);
@@ -56,6 +56,12 @@ pub const PUT_ACK: u64 = 0xd4;
 pub const PUT_DONE: u64 = 0xd5;
 pub const GET_REQ: u64 = 0xd6;
 pub const GET_DONE: u64 = 0xd7;
+pub const PART: u64 = 0xe0;
+pub const EAGER: u64 = 0xe1;
+
+/// The data in a PART, from offset 56, and the most that follows an EAGER's cookie.
+pub const PART_DATA: usize = 4040;
+pub const MAX_TAIL: usize = 3968;
 
 /// The reason in a reject.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -64,6 +64,9 @@ pub(crate) enum Command<'a> {
 pub(crate) trait Lnd: Send + Sync + Sized + 'static {
     /// A running interface. Dropping it must lead to its [`Ni`](super::Ni) being dropped.
     type Interface: Send + Sync;
+    /// The way of one message. It does not borrow its interface, which may stop as soon as that
+    /// message is finalized.
+    type Route;
     /// What LNet holds between [`Ni::parse`](super::Ni::parse) and [`receive`](Self::receive).
     type RxPrivate: Send;
 
@@ -73,8 +76,11 @@ pub(crate) trait Lnd: Send + Sync + Sized + 'static {
     /// Serves `lctl`.
     fn control(interface: &Self::Interface, command: Command<'_>) -> Result;
 
+    /// Finds the way to the next hop `to`.
+    fn route(interface: &Self::Interface, to: Nid) -> Self::Route;
+
     /// Sends `message`, whose memory is still to be chosen.
-    fn send(interface: &Self::Interface, envelope: Envelope, message: Message);
+    fn send(route: Self::Route, envelope: Envelope, message: Message);
 
     /// Receives into `message`, whose memory is the bytes wanted, or takes nothing.
     fn receive(private: KBox<Self::RxPrivate>, message: Option<Message>);
@@ -217,13 +223,13 @@ impl<T: Lnd> Callbacks<T> {
         // SAFETY: The shim tells LNet that the message was taken.
         let message = unsafe { Message::from_raw(msg, raw.is_get && !raw.routed) };
         let envelope = Envelope {
-            route: (!raw.large_nid).then_some((Nid(raw.to), raw.header)),
+            header: (!raw.large_nid).then_some(raw.header),
             len: raw.len as usize,
             is_get: raw.is_get,
             routed: raw.routed,
         };
 
-        T::send(interface, envelope, message);
+        T::send(T::route(interface, Nid(raw.to)), envelope, message);
     }
 
     /// # Safety

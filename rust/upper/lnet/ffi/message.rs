@@ -5,16 +5,16 @@
 use super::{bindings, Lnd, Ni};
 use crate::{
     os::pages::Span,
-    proto::{errno, health::Health, nid::Nid, wire::LnetHeader},
+    proto::{errno, health::Health, wire::LnetHeader},
     rdma::{Mapper, Memory},
 };
 use core::{mem::ManuallyDrop, ptr::NonNull};
 use kernel::prelude::*;
 
-/// Where a message from LNet is to go.
+/// What LNet says of a message that is to be sent.
 pub(crate) struct Envelope {
-    /// The next hop and LNet's header, or `None` if one of their NIDs has no 64-bit form.
-    pub(crate) route: Option<(Nid, LnetHeader)>,
+    /// LNet's header, or `None` if one of its NIDs or the next hop's has no 64-bit form.
+    pub(crate) header: Option<LnetHeader>,
     /// The length of the payload, or of a GET's sink.
     pub(crate) len: usize,
     /// It is a GET.

@@ -13,11 +13,12 @@ pub use parts::Transfer;
 use crate::split;
 use o2ib_proto::{
     credits::{receive_buffers, MAX_NOOPS},
+    eager::Terms,
     engine::TxOp,
     peer::Role,
     wire::{Kind, Version},
 };
-use parts::Time;
+use parts::{Time, Tx};
 use side::{Broken, Side};
 use stateright::{Model, Property};
 
@@ -32,7 +33,8 @@ pub struct Traffic {
     pub max_sends: Option<u16>,
     /// How many work requests the send queue holds.
     pub send_queue: u32,
-    /// What each upper layer sends, in order: IMMEDIATEs, PUT_REQs and GET_REQs.
+    /// What each upper layer sends, in order: requests of any type. An eager one needs a
+    /// `transfer` of 8 KiB.
     pub scripts: [Vec<Kind>; 2],
     pub transfer: Transfer,
     /// How many keepalives fall due, on either side.
@@ -43,8 +45,8 @@ pub struct Traffic {
     pub settled: bool,
     /// The parameter `bundle`.
     pub bundle: bool,
-    /// How many messages must be uncompleted before small ones wait for a bundle.
-    pub cork_from: u16,
+    /// The eager transfers that each side takes.
+    pub eager: Terms,
     /// Whether the active side must send first.
     pub iwarp: bool,
     /// Which sides want the connection renewed.
@@ -80,7 +82,7 @@ pub enum Step {
     Receive(Kind, u8),
     /// The upper layer receives a request that it has held, with its payload.
     Take(usize),
-    /// The upper layer receives a PUT_REQ that it has held, and wants none of it.
+    /// The upper layer receives a PUT_REQ or EAGER_REQ that it has held, and wants no RDMA.
     Decline(usize),
     /// The driver takes a step towards a renewal.
     Renew,
@@ -146,11 +148,13 @@ impl Traffic {
         match step {
             Step::Submit(kind) => {
                 side.submitted += 1;
-                match kind {
-                    Kind::PutReq => side.submit(TxOp::PutReq, self.transfer)?,
-                    Kind::GetReq => side.submit(TxOp::GetReq, self.transfer)?,
-                    _ => side.submit(TxOp::Immediate, Transfer::default())?,
-                }
+                side.submit(match kind {
+                    Kind::PutReq => Tx::new(TxOp::PutReq, self.transfer),
+                    Kind::GetReq => Tx::new(TxOp::GetReq, self.transfer),
+                    Kind::Eager => Tx::eager(TxOp::Immediate),
+                    Kind::EagerReq => Tx::eager(TxOp::PutReq),
+                    _ => Tx::new(TxOp::Immediate, Transfer::default()),
+                })?;
             }
             Step::Keepalive => {
                 pair.keepalives += 1;
@@ -201,7 +205,9 @@ impl Traffic {
 
     fn nothing_is_stuck(&self, pair: &Pair) -> bool {
         let is_finished = |side: &Side, _: &Side| {
-            side.unfinished == 0 && side.engine.credits().reserved() == self.depth
+            side.unfinished == 0
+                && side.parts == 0
+                && side.engine.credits().reserved() == self.depth
         };
 
         pair.both_ways(is_finished)
@@ -220,13 +226,16 @@ impl Traffic {
     }
 
     fn credits_are_conserved(&self, pair: &Pair) -> bool {
-        let spenders = [Kind::Immediate, Kind::PutReq, Kind::GetReq, Kind::Noop];
-        let spenders = &spenders[..3 + usize::from(self.noop_cost())];
+        use Kind::*;
+
+        let mut spenders = vec![Immediate, PutReq, GetReq, Eager, EagerReq];
+        spenders.extend((self.noop_cost() > 0).then_some(Noop));
+        spenders.extend((!self.eager.parts_are_free).then_some(Part));
 
         pair.both_ways(|side, peer| {
             let theirs = peer.engine.credits();
             let returning: u16 = side.inbox.iter().map(|p| u16::from(p.credits)).sum();
-            let spent = peer.arriving(spenders) as u16 + theirs.held() + theirs.outstanding();
+            let spent = peer.arriving(&spenders) as u16 + theirs.held() + theirs.outstanding();
 
             side.engine.credits().credits() + spent + returning == self.depth
         })
@@ -234,7 +243,7 @@ impl Traffic {
 
     /// A NOOP's buffer is reposted whatever the upper layer does, so no send waits for good if all
     /// else fits. Without keepalives and notices the NOOPs fit too, which iWARP needs: it has no RNR
-    /// retry.
+    /// retry. Parts that are free rely on that retry.
     fn every_send_has_a_buffer(&self, pair: &Pair) -> bool {
         let spare = usize::from(MAX_NOOPS * (1 - self.noop_cost()));
         let buffers = receive_buffers(self.version, self.depth) as usize - spare;
@@ -244,7 +253,11 @@ impl Traffic {
             .zip(pair.extra_noops)
             .all(|(side, extra)| {
                 let noops = side.arriving(&[Kind::Noop]) * usize::from(spare > 0);
-                let others = side.inbox.len() - noops + side.held.len() + usize::from(side.early);
+                let kept = side.held.len() + usize::from(side.early);
+                let others = match self.eager.parts_are_free {
+                    true => side.inbox.len() - noops + kept - side.arriving(&[Kind::Part]),
+                    false => side.inbox.len() - noops + kept + usize::from(side.parts),
+                };
 
                 pair.broken.is_some() || (others <= buffers && noops <= spare + usize::from(extra))
             })
@@ -267,7 +280,7 @@ impl Traffic {
     }
 }
 
-fn is_posted(pair: &Pair, chosen: impl Fn(&parts::Tx) -> bool) -> bool {
+fn is_posted(pair: &Pair, chosen: impl Fn(&Tx) -> bool) -> bool {
     let doorbells = pair.sides.iter().flat_map(|side| &side.uncompleted);
 
     doorbells.flat_map(|(posted, _)| posted).any(chosen)
@@ -321,7 +334,7 @@ impl Model for Traffic {
                 if !side.held[..held].contains(request) {
                     offer(Step::Take(held));
                 }
-                if request.0 == Kind::PutReq {
+                if matches!(request.0, Kind::PutReq | Kind::EagerReq) {
                     offer(Step::Decline(held));
                 }
             }
@@ -366,9 +379,14 @@ impl Model for Traffic {
                 is_posted(pair, |tx| !tx.bundled.is_empty())
             }));
         }
+        if self.eager.size > 0 {
+            properties.push(Property::sometimes("a transfer is eager", |_, pair| {
+                is_posted(pair, |tx| tx.state.parts > 0)
+            }));
+        }
         if u32::from(self.transfer.writes) >= self.send_queue {
             properties.push(Property::sometimes(
-                "a transfer goes in parts",
+                "a transfer takes several doorbells",
                 |_, pair| {
                     is_posted(pair, |tx| {
                         matches!(tx.state.op, TxOp::End(..)) && tx.state.packed.is_none()

@@ -3,6 +3,7 @@
 //! The descriptors, buffers and clock that the model gives the engine. They carry no data.
 
 use o2ib_proto::{
+    eager,
     engine::{self, TxOp, TxState},
     replies::Slot,
     wire::{
@@ -38,23 +39,41 @@ pub struct Packet {
     pub end: Completion,
     /// Whether it came by SEND with invalidate.
     pub invalidates: bool,
+    /// How many parts it has been given.
+    pub parts: u8,
 }
 
 pub fn header(version: Version) -> MsgHeader {
     MsgHeader::new(version, Endpoint::default(), Endpoint::default())
 }
 
-const fn lnet_header(kind: u8) -> LnetHeader {
+const fn lnet_header(kind: u8, payload: u16) -> LnetHeader {
     let mut header = [0; LNET_HEADER_SIZE];
 
     header[24] = kind;
+    [header[28], header[29]] = payload.to_le_bytes();
     header
 }
 
-static LNET_PUT: LnetHeader = lnet_header(1);
-static LNET_GET: LnetHeader = lnet_header(2);
+static LNET_PUT: LnetHeader = lnet_header(1, 0);
+static LNET_GET: LnetHeader = lnet_header(2, 0);
+static LNET_EAGER: LnetHeader = lnet_header(1, EAGER.len as u16);
+static TAIL: &[u8] = &[0; eager::tail(EAGER.len as usize)];
+
+/// Every eager transfer, and how many parts it has.
+pub const EAGER: Transfer = Transfer {
+    len: 8 << 10,
+    writes: 1,
+};
+pub const PARTS: u8 = eager::parts(EAGER.len as usize) as u8;
 
 impl engine::Rx for Packet {
+    type Queue = Queue<Self>;
+
+    fn attach(&mut self, part: Self) {
+        self.parts += u8::from(part.cookie == self.cookie);
+    }
+
     fn parse(&self, _: Option<&MsgHeader>) -> Result<Message<'_>, Malformed> {
         let memory = Descriptor {
             key: 0,
@@ -73,6 +92,9 @@ impl engine::Rx for Packet {
             Kind::PutNak => Body::PutNak(self.end),
             Kind::PutDone => Body::PutDone(self.end),
             Kind::GetDone => Body::GetDone(self.end),
+            Kind::Part => Body::Part(self.cookie, &[]),
+            Kind::Eager => Body::Eager(&LNET_EAGER, self.cookie, TAIL),
+            Kind::EagerReq => Body::EagerReq(&LNET_EAGER, self.cookie, TAIL),
             Kind::ConnReq | Kind::ConnAck => return Err(Malformed::Unexpected(self.kind)),
         };
         let msg_header = MsgHeader {
@@ -115,19 +137,27 @@ impl Tx {
         }
     }
 
+    /// An eager transfer that is to end in `op`.
+    pub fn eager(op: TxOp) -> Self {
+        let mut tx = Self::new(op, EAGER);
+
+        tx.state.parts = PARTS;
+        tx
+    }
+
     /// The work requests that go before its send.
     pub fn preamble(&self) -> u32 {
         match self.state.op {
             TxOp::GetReq | TxOp::PutAck(_) => 1,
             TxOp::End(..) => self.transfer.writes.into(),
-            _ => 0,
+            _ => self.state.parts.into(),
         }
     }
 }
 
 impl engine::Tx<Packet> for Tx {
     type Time = Time;
-    type Queue = Queue;
+    type Queue = Queue<Self>;
     type Slots = Vec<Slot<Self, Packet>>;
 
     fn state(&self) -> &TxState<Time> {
@@ -158,7 +188,7 @@ impl engine::Tx<Packet> for Tx {
         let end = |cookie| Completion { cookie, status: 0 };
 
         self.packet = Some(Packet {
-            kind: self.state.op.kind()?,
+            kind: self.state.kind()?,
             credits: header.credits,
             notice,
             cookie,
@@ -168,6 +198,7 @@ impl engine::Tx<Packet> for Tx {
                 _ => end(Cookie::default()),
             },
             invalidates: false,
+            parts: 0,
         });
         Some(self.size().min(self.buffer_size()))
     }
@@ -194,32 +225,38 @@ impl engine::Tx<Packet> for Tx {
     }
 }
 
-#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Queue(pub VecDeque<Tx>);
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Queue<T = Tx>(pub VecDeque<T>);
 
-impl engine::Queue<Tx> for Queue {
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T> engine::Queue<T> for Queue<T> {
     fn len(&self) -> usize {
         self.0.len()
     }
 
-    fn push(&mut self, tx: Tx) {
-        self.0.push_back(tx);
+    fn push(&mut self, item: T) {
+        self.0.push_back(item);
     }
 
-    fn push_front(&mut self, tx: Tx) {
-        self.0.push_front(tx);
+    fn push_front(&mut self, item: T) {
+        self.0.push_front(item);
     }
 
-    fn pop_if(&mut self, wanted: impl FnOnce(&Tx) -> bool) -> Option<Tx> {
+    fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         if !wanted(self.0.front()?) {
             return None;
         }
         self.0.pop_front()
     }
 
-    fn items<'a>(&'a self) -> impl Iterator<Item = &'a Tx>
+    fn items<'a>(&'a self) -> impl Iterator<Item = &'a T>
     where
-        Tx: 'a,
+        T: 'a,
     {
         self.0.iter()
     }

@@ -4,7 +4,7 @@
 //! upper layer above.
 
 use super::{
-    parts::{header, Packet, Queue, Time, Transfer, Tx},
+    parts::{header, Packet, Queue, Time, Transfer, Tx, PARTS},
     Traffic,
 };
 use o2ib_proto::{
@@ -35,6 +35,8 @@ pub struct Side {
     pub held: Vec<(Kind, Cookie)>,
     /// Answers that came before their request's send completed. They keep their buffers.
     pub early: u16,
+    /// The parts that have arrived and are not released. They keep their buffers too.
+    pub parts: u8,
     /// How many tx the engine has been given and has not finished.
     pub unfinished: u16,
     /// Whether it takes no new messages, as it is being renewed.
@@ -55,7 +57,7 @@ impl Side {
             active_sends_first: model.iwarp,
             remote_invalidation: true,
             local_invalidation: true,
-            cork_from: model.cork_from,
+            eager: model.eager,
             invalidation_overtakes: model.iwarp,
         };
         let mut engine = Engine::new(config.header, model.depth, Queue(noops.into()), replies);
@@ -68,6 +70,7 @@ impl Side {
             inbox: VecDeque::new(),
             held: Vec::new(),
             early: 0,
+            parts: 0,
             unfinished: 0,
             unlinked: false,
             closed: false,
@@ -83,10 +86,10 @@ impl Side {
             .count()
     }
 
-    pub fn submit(&mut self, op: TxOp, transfer: Transfer) -> Result<(), Broken> {
+    pub fn submit(&mut self, tx: Tx) -> Result<(), Broken> {
         self.unfinished += 1;
         self.engine
-            .submit(Tx::new(op, transfer))
+            .submit(tx)
             .map_err(|_| "too many answers are queued")
     }
 
@@ -120,7 +123,7 @@ impl Side {
             }
         }
         if added {
-            self.engine.doorbell(Time::Now, params);
+            self.engine.doorbell(Time::Now);
         }
         if !posted.is_empty() {
             self.uncompleted.push_back((posted, before - free));
@@ -130,6 +133,17 @@ impl Side {
 
     /// Turns `head` into work requests, as the driver does. Returns how many.
     fn add(&self, head: &mut Tx, free: u32, packets: &mut Vec<Packet>) -> u32 {
+        // The parts of all its messages go ahead of the bundle.
+        for tx in std::iter::once(&*head).chain(&head.bundled) {
+            let part = tx.packet.map(|packet| Packet {
+                kind: Kind::Part,
+                credits: 0,
+                ..packet
+            });
+
+            packets.extend((0..tx.state.parts).filter_map(|_| part));
+        }
+
         let mut prepare = |tx: &mut Tx, invalidates: bool| {
             let count = tx.preamble();
 
@@ -179,7 +193,11 @@ impl Side {
         let arrival = self.engine.received(packet, Time::Now, |_, _| ());
 
         match arrival.map_err(|_| "the peer seems to break the rules")? {
+            Arrival::Kept if packet.kind == Kind::Part => self.parts += 1,
             Arrival::Kept => self.early += 1,
+            Arrival::Deliver(request, _, 1..) if request.parts != PARTS => {
+                return Err("an eager transfer arrives without its parts")
+            }
             Arrival::Repost(_) | Arrival::Notice(_) => {}
             Arrival::Deliver(request, ..) => self.held.push((request.kind, request.cookie)),
         }
@@ -197,20 +215,29 @@ impl Side {
         Ok(())
     }
 
-    /// The upper layer receives the request at `index`, and wants this much of a `transfer`.
+    /// The upper layer receives the request at `index`, and wants this much of a `transfer` by
+    /// RDMA.
     pub fn release(&mut self, index: usize, transfer: Option<Transfer>) -> Result<(), Broken> {
         let (kind, cookie) = self.held.remove(index);
         let status = transfer.unwrap_or_default().len as i32;
         let end = |kind| TxOp::End(kind, Completion { cookie, status });
         let (release, answer) = match kind {
-            Kind::PutReq if transfer.is_some() => (Release::Accepted, Some(TxOp::PutAck(cookie))),
-            Kind::PutReq => (Release::Request, Some(end(Kind::PutNak))),
+            Kind::PutReq | Kind::EagerReq if transfer.is_some() => {
+                (Release::Accepted, Some(TxOp::PutAck(cookie)))
+            }
+            Kind::PutReq | Kind::EagerReq => (Release::Request, Some(end(Kind::PutNak))),
             Kind::GetReq => (Release::Request, Some(end(Kind::GetDone))),
             _ => (Release::Request, None),
         };
 
+        if matches!(kind, Kind::Eager | Kind::EagerReq) {
+            (0..PARTS).for_each(|_| self.engine.released_part());
+            self.parts -= PARTS;
+        }
         self.engine.released(release);
-        answer.map_or(Ok(()), |op| self.submit(op, transfer.unwrap_or_default()))
+        answer.map_or(Ok(()), |op| {
+            self.submit(Tx::new(op, transfer.unwrap_or_default()))
+        })
     }
 
     /// The work item looks at whether to drain the connection, or to close it.

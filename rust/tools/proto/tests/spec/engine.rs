@@ -8,13 +8,14 @@ mod parts;
 
 use o2ib_proto::{
     credits::Release,
+    eager::Terms,
     engine::{Arrival, Config, Engine, PostParams, SendRoom, TxOp, INCONSISTENT},
     health::{Cause, Outcome, Stage, Violation},
     peer::Role,
     replies::{slots, PendingReplies, Slot},
     wire::{Completion, Cookie, Flags, Kind, Notice, Version},
 };
-use parts::{header, Packet, Queue, Time::*, Transfer, Tx};
+use parts::{header, Packet, Queue, Time::*, Transfer, Tx, PARTS};
 
 type Conn = Engine<Tx, Packet>;
 
@@ -30,6 +31,7 @@ const SMALL: Transfer = Transfer {
 const OURS: Notice = Notice {
     flags: Flags(0b10_0011),
     bundle_size: Some(4096),
+    eager: None,
 };
 
 fn config(role: Role, iwarp: bool) -> Config {
@@ -42,7 +44,7 @@ fn config(role: Role, iwarp: bool) -> Config {
         active_sends_first: iwarp,
         remote_invalidation: true,
         local_invalidation: true,
-        cork_from: 1,
+        eager: Terms::default(),
         invalidation_overtakes: iwarp,
     }
 }
@@ -91,6 +93,7 @@ fn packet(kind: Kind) -> Packet {
             status: 0,
         },
         invalidates: false,
+        parts: 0,
     }
 }
 
@@ -192,12 +195,13 @@ fn a_request_without_a_credit_stalls_until_one_returns() {
 }
 
 #[test]
-fn small_messages_gather_behind_a_doorbell_and_a_large_one_does_not_wait() {
+fn small_messages_gather_when_they_are_told_to_and_a_large_one_does_not_wait() {
     let mut engine = extended(false);
 
     submit(&mut engine, TxOp::Immediate);
-    let first = next(&mut engine, 8).expect("a lone message never waits");
-    engine.doorbell(Now, PARAMS);
+    next(&mut engine, 8).expect("a lone message never waits");
+    engine.doorbell(Now);
+    engine.gather();
     submit(&mut engine, TxOp::Immediate);
     submit(&mut engine, TxOp::GetReq);
     assert_eq!(next(&mut engine, 8), None);
@@ -210,7 +214,8 @@ fn small_messages_gather_behind_a_doorbell_and_a_large_one_does_not_wait() {
     with_large.submit(Tx::new(TxOp::PutReq, large)).unwrap();
     assert!(with_large.may_post());
 
-    engine.sent(first, || Now, |_| ()).unwrap();
+    // The first send has not completed.
+    engine.stop_gathering();
     assert_eq!(
         next(&mut engine.clone(), 2).unwrap().bundled,
         [],
@@ -219,18 +224,120 @@ fn small_messages_gather_behind_a_doorbell_and_a_large_one_does_not_wait() {
     assert_eq!(kinds(&next(&mut engine, 8).unwrap().bundled), ["GET_REQ"]);
 }
 
-#[test]
-fn nothing_waits_for_a_bundle_until_several_messages_are_in_flight() {
-    let mut engine = agree(established(Config {
-        cork_from: 2,
+/// An engine that has agreed on eager transfers of up to `size` bytes.
+fn eager(size: u32, parts_are_free: bool) -> Conn {
+    let terms = |size| Terms {
+        size,
+        parts_are_free,
+    };
+    let mut engine = established(Config {
+        eager: terms(size),
         ..config(Role::Passive, false)
-    }));
+    });
+    let theirs = Notice {
+        eager: Some(terms(16384)),
+        ..OURS
+    };
 
-    for may_go_on in [true, false] {
-        submit(&mut engine, TxOp::Immediate);
-        next(&mut engine, 8).expect("it goes at once");
-        engine.doorbell(Now, PARAMS);
-        assert_eq!(engine.may_post(), may_go_on);
+    assert_eq!(engine.eager_size(), 0);
+    assert!(receive(&mut engine, notice(theirs)).is_ok());
+    let ours = flush(&mut engine)[0].packet.unwrap().notice.unwrap();
+    assert_eq!(ours.eager, (size > 0).then_some(terms(size)));
+    assert_eq!(engine.eager_size(), size as usize);
+    engine
+}
+
+fn with_cookie(kind: Kind, cookie: u8) -> Packet {
+    Packet {
+        cookie: Cookie([cookie; 8]),
+        ..packet(kind)
+    }
+}
+
+#[test]
+fn a_transfer_goes_by_rdma_if_it_is_too_large_or_its_parts_cannot_be_paid_for() {
+    for (size, free, ahead, expected, credits) in [
+        (8192, true, 1, "EAGER", 1),
+        (8192, false, 0, "EAGER", 0),
+        (8192, false, 1, "PUT_REQ", 1),
+        (8191, true, 0, "PUT_REQ", 2),
+        (0, true, 0, "PUT_REQ", 2),
+    ] {
+        let mut engine = eager(size, free);
+
+        (0..ahead).for_each(|_| submit(&mut engine, TxOp::Immediate));
+        engine.submit(Tx::eager(TxOp::Immediate)).unwrap();
+        let head = next(&mut engine, 8).unwrap();
+
+        assert_eq!(head.bundled.last().unwrap_or(&head).state.name(), expected);
+        assert_eq!(engine.credits().credits(), credits);
+    }
+}
+
+#[test]
+fn an_eager_request_ends_with_what_was_taken_or_goes_on_by_rdma() {
+    let mut engine = eager(8192, true);
+
+    engine.submit(Tx::eager(TxOp::PutReq)).unwrap();
+    let request = flush(&mut engine).remove(0);
+    assert_eq!(request.state.name(), "EAGER_REQ");
+    let after = |kind, status| {
+        let mut engine = engine.clone();
+
+        receive(&mut engine, answer(kind, &request, status)).map(|_| engine)
+    };
+
+    assert_eq!(
+        statuses(after(Kind::PutNak, 5).unwrap().take_done()),
+        [Ok(5)]
+    );
+    assert_eq!(
+        after(Kind::PutNak, 8193).err(),
+        Some(Violation::Length(Kind::EagerReq, 8193))
+    );
+    let done = flush(&mut after(Kind::PutAck, 0).unwrap()).remove(0);
+    assert_eq!((done.state.name(), done.state.parts), ("PUT_DONE", 0));
+}
+
+#[test]
+fn a_request_finds_its_parts_behind_those_of_another() {
+    let mut engine = eager(8192, true);
+
+    for cookie in [1, 1, 2, 2] {
+        assert!(matches!(
+            receive(&mut engine, with_cookie(Kind::Part, cookie)),
+            Ok(Arrival::Kept)
+        ));
+    }
+    for cookie in [2, 1] {
+        let arrival = receive(&mut engine, with_cookie(Kind::Eager, cookie));
+
+        assert!(matches!(arrival, Ok(Arrival::Deliver(rx, _, 8192)) if rx.parts == PARTS));
+    }
+}
+
+#[test]
+fn eager_transfers_beyond_our_terms_are_violations() {
+    let first_error = |mut engine: Conn, parts, last: Option<Kind>| {
+        let kinds = std::iter::repeat_n(Kind::Part, parts).chain(last);
+
+        kinds
+            .map(packet)
+            .find_map(|it| receive(&mut engine, it).err())
+    };
+    let (request, refused) = (Some(Kind::Eager), Some(Violation::Eager(Kind::Eager)));
+
+    assert_eq!(
+        first_error(plain(), 1, None),
+        Some(Violation::Eager(Kind::Part))
+    );
+    assert_eq!(first_error(eager(8191, true), 2, request), refused);
+    assert_eq!(first_error(eager(8192, true), 1, request), refused);
+    for (free, most) in [(true, 4 * DEPTH), (false, DEPTH)] {
+        let errors =
+            [most, most + 1].map(|count| first_error(eager(8192, free), count.into(), None));
+
+        assert_eq!(errors, [None, Some(Violation::Overdraft)]);
     }
 }
 

@@ -9,6 +9,7 @@ mod common;
 mod credits;
 mod engine;
 mod features;
+mod gather;
 mod handshake;
 mod health;
 mod lnet;

@@ -30,13 +30,53 @@ fn rdma_goes_the_way_that_the_lnet_header_says() {
 #[test]
 fn rdma_starts_above_3976_bytes_or_with_device_memory() {
     let payload = |device| [0, 1, 3976, 3977].map(|len| TransferMode::of_payload(len, device));
-    let get = |device, routed| [1, 3976, 3977].map(|len| TransferMode::of_get(len, device, routed));
+    let get =
+        |device, routed| [1, 3976, 3977].map(|len| TransferMode::of_get(len, device, routed, 0));
 
     assert_eq!(payload(false), [Immediate, Immediate, Immediate, Put]);
     assert_eq!(payload(true), [Immediate, Put, Put, Put]);
     assert_eq!(get(false, false), [Immediate, Immediate, Get]);
     assert_eq!(get(true, false), [Get; 3]);
     assert_eq!([get(false, true), get(true, true)], [[Immediate; 3]; 2]);
+}
+
+#[test]
+fn a_get_whose_reply_can_come_eagerly_offers_no_sink_unless_that_is_a_gpus() {
+    let get = |device| [3977, 8192, 8193].map(|len| TransferMode::of_get(len, device, false, 8192));
+
+    assert_eq!(get(false), [Immediate, Immediate, Get]);
+    assert_eq!(get(true), [Get; 3]);
+}
+
+#[test]
+fn every_eager_size_is_cut_into_at_least_one_part_and_a_tail_that_fits() {
+    use o2ib_proto::eager::{parts, suits, tail, MAX_PARTS, PART_SIZE, TAIL_OFFSET};
+
+    for len in (0..20_000).filter(|&len| suits(len, usize::MAX)) {
+        assert!((1..=MAX_PARTS).contains(&parts(len)) && TAIL_OFFSET + tail(len) <= 4096);
+        assert_eq!(len.min(parts(len) * PART_SIZE) + tail(len), len);
+    }
+    assert_eq!(
+        [3976, 3977, 16384, 16385].map(|len| suits(len, 1 << 20)),
+        [false, true, true, false]
+    );
+    assert_eq!(
+        [4096, 16384].map(|len| (parts(len), tail(len))),
+        [(1, 56), (4, 224)]
+    );
+}
+
+#[test]
+fn only_a_put_that_asks_for_an_ack_is_kept_until_it_is_taken() {
+    let needs_answer = |kind, handle| {
+        let mut header = [0; 72];
+
+        header[24] = kind;
+        header[32..48].fill(handle);
+        o2ib_proto::eager::needs_answer(&header)
+    };
+
+    assert!(needs_answer(1, 0) && !needs_answer(1, 0xff) && !needs_answer(3, 0));
 }
 
 #[test]

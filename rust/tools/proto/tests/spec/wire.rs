@@ -33,12 +33,13 @@ fn memory(frags: &[Frag]) -> Descriptor<'_> {
 }
 
 /// A body of every type, with its code and its message's size.
-fn bodies<'a>(frags: &'a [Frag], payload: &'a [u8], status: i32) -> [(Body<'a>, u8, usize); 11] {
+fn bodies<'a>(frags: &'a [Frag], payload: &'a [u8], status: i32) -> [(Body<'a>, u8, usize); 14] {
     let end = Completion {
         cookie: COOKIE,
         status,
     };
     let (memory, listed) = (memory(frags), 12 * frags.len());
+    let tail = &payload[..payload.len().min(3968)];
     let ack = Body::PutAck {
         source: COOKIE,
         sink: Cookie([9; 8]),
@@ -52,7 +53,7 @@ fn bodies<'a>(frags: &'a [Frag], payload: &'a [u8], status: i32) -> [(Body<'a>, 
         (
             Body::Noop(Some(Notice {
                 flags: Flags(status as u32),
-                bundle_size: None,
+                ..Notice::default()
             })),
             0xd0,
             56,
@@ -64,6 +65,9 @@ fn bodies<'a>(frags: &'a [Frag], payload: &'a [u8], status: i32) -> [(Body<'a>, 
         (Body::PutDone(end), 0xd5, 60),
         (Body::GetReq(&LNET, COOKIE, memory), 0xd6, 136 + listed),
         (Body::GetDone(end), 0xd7, 60),
+        (Body::Part(COOKIE, &[7; 4040]), 0xe0, 4096),
+        (Body::Eager(&LNET, COOKIE, tail), 0xe1, 128 + tail.len()),
+        (Body::EagerReq(&LNET, COOKIE, tail), 0xe2, 128 + tail.len()),
     ]
 }
 
@@ -297,12 +301,13 @@ fn a_notice_carries_values_after_its_flags() {
     let notice = Notice {
         flags: Flags::BUNDLES,
         bundle_size: Some(1000),
+        eager: None,
     };
     let header = MsgHeader {
         order: Order::Little,
         ..MsgHeader::new(Version::V2, LOW, HIGH)
     };
-    let mut bytes = [0; NOOP_SIZE];
+    let mut bytes = [0; 64];
     header
         .encode(&mut bytes, &Body::Noop(Some(notice)))
         .unwrap();
@@ -327,6 +332,37 @@ fn a_notice_carries_values_after_its_flags() {
         "a length that it cannot have"
     );
     assert_eq!(size_in(&[&[9, 0, 200, 0], &value]), None);
+}
+
+#[test]
+fn the_largest_notice_fits_the_buffer_of_a_noop() {
+    let body = Body::Noop(Some(Notice {
+        flags: Flags::BUNDLES,
+        bundle_size: Some(4096),
+        eager: Some(o2ib_proto::eager::Terms {
+            size: 16384,
+            parts_are_free: true,
+        }),
+    }));
+    let bytes = encode(msg_header(Order::Little), body);
+
+    assert_eq!(bytes.len(), NOOP_SIZE);
+    assert_eq!(bytes[64..], [2, 0, 8, 0, 0, 0x40, 0, 0, 1, 0, 0, 0]);
+    assert_eq!(Message::parse(&bytes).unwrap().body, body);
+}
+
+#[test]
+fn eager_messages_are_written_around_their_data() {
+    let header = msg_header(Order::Little);
+    let (mut part, mut request) = ([7; 4096], [7; 4096]);
+
+    assert_eq!(header.encode_part(&mut part, COOKIE), Some(4096));
+    assert_eq!(part[..], encode(header, Body::Part(COOKIE, &[7; 4040])));
+    let size = header.encode_eager(&mut request, Kind::Eager, &LNET, COOKIE, 56);
+    assert_eq!(
+        request[..size.unwrap()],
+        encode(header, Body::Eager(&LNET, COOKIE, &[7; 56]))
+    );
 }
 
 #[test]
