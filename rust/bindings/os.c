@@ -75,20 +75,44 @@ u64 o2ib_helper_get_random_u64(void)
 	return get_random_u64();
 }
 
-void o2ib_helper_hrtimer_prepare(struct hrtimer *timer,
-				 enum hrtimer_restart (*handler)(struct hrtimer *))
+/* The timer's handler is C's, as no Rust function returns an enum in the eyes of CONFIG_CFI. */
+struct o2ib_alarm {
+	struct hrtimer timer;
+	void (*ring)(struct o2ib_alarm *alarm);
+};
+
+static enum hrtimer_restart o2ib_alarm_expired(struct hrtimer *timer)
 {
+	struct o2ib_alarm *alarm = container_of(timer, struct o2ib_alarm, timer);
+
+	alarm->ring(alarm);
+	return HRTIMER_NORESTART;
+}
+
+void o2ib_helper_alarm_prepare(struct o2ib_alarm *alarm, void (*ring)(struct o2ib_alarm *))
+{
+	alarm->ring = ring;
 #ifdef O2IB_HAVE_HRTIMER_SETUP
-	hrtimer_setup(timer, handler, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+	hrtimer_setup(&alarm->timer, o2ib_alarm_expired, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 #else
-	hrtimer_init(timer, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
-	timer->function = handler;
+	hrtimer_init(&alarm->timer, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+	alarm->timer.function = o2ib_alarm_expired;
 #endif
 }
 
-void o2ib_helper_hrtimer_start_at(struct hrtimer *timer, u64 nanos)
+void o2ib_helper_alarm_set(struct o2ib_alarm *alarm, u64 nanos)
 {
-	hrtimer_start(timer, ns_to_ktime(nanos), HRTIMER_MODE_ABS);
+	hrtimer_start(&alarm->timer, ns_to_ktime(nanos), HRTIMER_MODE_ABS);
+}
+
+void o2ib_helper_alarm_try_to_stop(struct o2ib_alarm *alarm)
+{
+	hrtimer_try_to_cancel(&alarm->timer);
+}
+
+void o2ib_helper_alarm_stop(struct o2ib_alarm *alarm)
+{
+	hrtimer_cancel(&alarm->timer);
 }
 
 void o2ib_helper_synchronize_rcu(void)

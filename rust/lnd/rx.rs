@@ -13,8 +13,8 @@ use crate::{
         engine, errno,
         transfer::TransferMode,
         wire::{
-            LnetHeader, Malformed, Message, MsgHeader, HEADER_SIZE, LNET_HEADER_SIZE, MAX_MESSAGE,
-            PAYLOAD_OFFSET,
+            Cookie, LnetHeader, Malformed, Message, MsgHeader, HEADER_SIZE, LNET_HEADER_SIZE,
+            MAX_MESSAGE, PAYLOAD_OFFSET,
         },
     },
     rdma::RecvBuffer,
@@ -81,6 +81,12 @@ impl<C> AsMut<RecvBuffer> for Boxed<Rx<C>> {
 
 impl<C> engine::Rx for Boxed<Rx<C>> {
     type Queue = Fifo<Rx<C>>;
+
+    fn part_cookie(&self) -> Option<Cookie> {
+        let body = self.buffer.bytes().get(HEADER_SIZE..)?;
+
+        body.first_chunk().copied().map(Cookie)
+    }
 
     fn attach(&mut self, part: Self) {
         self.parts.push(part);

@@ -16,7 +16,7 @@ use kernel::{prelude::*, sync::Arc, types::Opaque};
 #[repr(C)]
 struct Inner<T> {
     #[pin]
-    timer: Opaque<bindings::hrtimer>,
+    timer: Opaque<bindings::o2ib_alarm>,
     task: Arc<T>,
 }
 
@@ -25,7 +25,7 @@ impl<T: Task> Inner<T> {
         pin_init!(Self {
             // SAFETY: The slot is writable, and pinned from now on.
             timer <- Opaque::ffi_init(|timer| unsafe {
-                bindings::hrtimer_prepare(timer, Some(Self::ring))
+                bindings::alarm_prepare(timer, Some(Self::ring))
             }),
             task,
         })
@@ -34,10 +34,9 @@ impl<T: Task> Inner<T> {
     /// # Safety
     ///
     /// `timer` must be that of a live `Self`.
-    unsafe extern "C" fn ring(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
+    unsafe extern "C" fn ring(timer: *mut bindings::o2ib_alarm) {
         // SAFETY: As the caller promises, and the timer is its first field.
         work::wake(unsafe { &(*timer.cast::<Self>()).task });
-        bindings::HRTIMER_NORESTART
     }
 }
 
@@ -61,19 +60,19 @@ impl<T: Task> Alarm<T> {
     /// Has it ring at `when`, and not at any time that was set before. Never sleeps.
     pub(crate) fn set(&self, when: Time) {
         // SAFETY: By the type invariant. `drop` cancels the timer before it is freed.
-        unsafe { bindings::hrtimer_start_at(self.0.timer.get(), when.as_nanos()) };
+        unsafe { bindings::alarm_set(self.0.timer.get(), when.as_nanos()) };
     }
 
     /// Keeps it from ringing, unless that has begun. Never sleeps.
     pub(crate) fn cancel(&self) {
         // SAFETY: By the type invariant.
-        unsafe { bindings::hrtimer_try_to_cancel(self.0.timer.get()) };
+        unsafe { bindings::alarm_try_to_stop(self.0.timer.get()) };
     }
 }
 
 impl<T: Task> Drop for Alarm<T> {
     fn drop(&mut self) {
         // SAFETY: By the type invariant. This waits for a running handler.
-        unsafe { bindings::hrtimer_cancel(self.0.timer.get()) };
+        unsafe { bindings::alarm_stop(self.0.timer.get()) };
     }
 }

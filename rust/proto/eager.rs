@@ -7,7 +7,11 @@
 //! fills one buffer, and the request follows with what is left, the *tail*. A cookie ties them
 //! together, since other messages may come between them.
 
-use super::wire::{LnetHeader, HEADER_SIZE, MAX_IMMEDIATE, MAX_MESSAGE, PAYLOAD_OFFSET};
+use super::{
+    nid::Nid,
+    transfer,
+    wire::{LnetHeader, HEADER_SIZE, MAX_IMMEDIATE, MAX_MESSAGE, PAYLOAD_OFFSET},
+};
 
 /// The largest payload of an eager transfer.
 pub const MAX_SIZE: usize = 16 << 10;
@@ -36,14 +40,14 @@ pub fn suits(len: usize, limit: usize) -> bool {
     len > MAX_IMMEDIATE && len <= limit.min(MAX_SIZE)
 }
 
-/// Whether the sender must keep the payload of the message with `header` until the receiver has
-/// taken it.
+/// Whether the node `sender` must keep the payload of the message with `header` until the receiver
+/// has taken it.
 ///
 /// Only RDMA reaches a GPU's memory, and the sender cannot tell what the receiver's sink is. Lustre
 /// has such sinks for its bulk PUTs alone, which ask for an ACK. The receiver's answer then shares
-/// a send with that ACK, or else asks for RDMA after all.
-pub fn needs_answer(header: &LnetHeader) -> bool {
-    super::transfer::wants_ack(header)
+/// a send with that ACK, or else asks for RDMA after all. A routed GET may have one too.
+pub fn needs_answer(header: &LnetHeader, sender: Nid) -> bool {
+    transfer::wants_ack(header) || transfer::is_forwarded_reply(header, sender)
 }
 
 /// What a node declares about the eager transfers that it receives.

@@ -5,9 +5,11 @@
 use super::{
     eager,
     health::{Failure, Outcome, Violation},
+    nid::Nid,
     wire::{Frag, Frags, Kind, LnetHeader, MAX_IMMEDIATE},
 };
 
+const LNET_SOURCE_AT: usize = 8;
 const LNET_TYPE_AT: usize = 24;
 const LNET_PAYLOAD_AT: usize = 28;
 const LNET_ACK_HANDLE_AT: usize = 32;
@@ -88,6 +90,13 @@ pub fn wants_ack(header: &LnetHeader) -> bool {
     let handle = header.iter().skip(LNET_ACK_HANDLE_AT).take(16);
 
     word(header, LNET_TYPE_AT) == LNET_PUT && handle.copied().any(|byte| byte != 0xff)
+}
+
+/// Whether `header` is of a REPLY that did not start at `sender`.
+pub fn is_forwarded_reply(header: &LnetHeader, sender: Nid) -> bool {
+    let source = header.get(LNET_SOURCE_AT..).and_then(<[u8]>::first_chunk);
+
+    word(header, LNET_TYPE_AT) == LNET_REPLY && source != Some(&sender.0.to_le_bytes())
 }
 
 fn needs_rdma(len: usize, device_memory: bool) -> bool {

@@ -60,9 +60,11 @@ impl<O: ConnOwner> Conn<O> {
         tail.read(room.get_mut(TAIL_OFFSET..TAIL_OFFSET + tail.len())?)
             .ok()?;
         tx.state.parts = u8::try_from(count).ok()?;
-        Some(match eager::needs_answer(&tx.header) {
-            true => TxOp::PutReq,
-            false => TxOp::Immediate,
-        })
+        Some(
+            match eager::needs_answer(&tx.header, self.context().nid()) {
+                true => TxOp::PutReq,
+                false => TxOp::Immediate,
+            },
+        )
     }
 }

@@ -9,7 +9,7 @@ use super::{
         eager::{self, MAX_PARTS},
         health::Violation,
         transfer,
-        wire::{Body, Cookie, Kind, LnetHeader},
+        wire::{Cookie, Kind, LnetHeader},
     },
     Engine, Queue, Rx, Tx, TxOp,
 };
@@ -60,7 +60,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// Keeps a part. A peer may have as many under way as go with the requests that it may send.
-    pub(super) fn keep_part(&mut self, rx: R) -> Result<(), Violation> {
+    pub(super) fn keep_part(&mut self, rx: R, now: T::Time) -> Result<(), Violation> {
         let (ours, _) = self.features.eager_terms();
         let requests = match ours.parts_are_free {
             true => self.depth.saturating_sub(self.credits.held()),
@@ -72,6 +72,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         }
         if self.parts.len() >= MAX_PARTS * usize::from(requests) {
             return Err(Violation::Overdraft);
+        }
+        if self.parts.is_empty() {
+            self.timers.parts_since = now;
         }
         self.parts.push(rx);
         Ok(())
@@ -94,17 +97,25 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
 
     /// Gives the request `rx` the first `count` parts with its `cookie`. They are nearly always the
     /// oldest, but a request may pass others that are held back in a bundle.
-    pub(super) fn attach_parts(&mut self, rx: &mut R, cookie: Cookie, mut count: usize) -> bool {
+    pub(super) fn attach_parts(
+        &mut self,
+        rx: &mut R,
+        cookie: Cookie,
+        mut count: usize,
+        now: T::Time,
+    ) -> bool {
         let mut passed = R::Queue::default();
 
         while let Some(part) = self.parts.pop_if(|_| count > 0) {
-            match part.parse(None).map(|message| message.body) {
-                Ok(Body::Part(theirs, _)) if theirs == cookie => {
-                    rx.attach(part);
-                    count -= 1;
-                }
-                _ => passed.push_front(part),
+            if part.part_cookie() == Some(cookie) {
+                rx.attach(part);
+                count -= 1;
+            } else {
+                passed.push_front(part);
             }
+        }
+        if passed.is_empty() {
+            self.timers.parts_since = now;
         }
         while let Some(part) = passed.pop() {
             self.parts.push_front(part);

@@ -52,7 +52,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             Body::Immediate(header, payload) => (header, TransferMode::Immediate, payload.len()),
             Body::PutReq(header, _) => (header, TransferMode::Put, 0),
             Body::GetReq(header, ..) => (header, TransferMode::Get, 0),
-            Body::Part(..) => return self.keep_part(rx).map(|()| Arrival::Kept),
+            Body::Part(..) => return self.keep_part(rx, now).map(|()| Arrival::Kept),
             Body::Eager(header, cookie, tail) | Body::EagerReq(header, cookie, tail) => {
                 let len = self.check_eager(kind, header, tail)?;
                 let mode = match kind {
@@ -60,7 +60,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
                     _ => TransferMode::Put,
                 };
 
-                if !self.attach_parts(&mut rx, cookie, eager::parts(len)) {
+                if !self.attach_parts(&mut rx, cookie, eager::parts(len), now) {
                     return Err(Violation::Eager(kind));
                 }
                 return Ok(Arrival::Deliver(rx, mode, len));

@@ -24,6 +24,8 @@ pub(super) struct Timers<I> {
     /// When the active side sends a NOOP, unless a message arrives. siw overlooks what comes while
     /// it is still accepting, until more does, and any iWARP peer may be siw.
     pub(super) first_noop_at: Option<I>,
+    /// Since when the oldest part has been the oldest. Its request must come in time.
+    pub(super) parts_since: I,
     /// When either side asked the other to drain.
     draining_since: Option<I>,
     /// Whether the connection is being renewed, and takes no new messages.
@@ -48,7 +50,9 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     pub fn oldest(&self, posted: Option<T::Time>) -> Option<(T::Time, Stage)> {
         let since = |tx: &T| tx.state().since;
         let queued = self.unposted().into_iter().flat_map(|queue| queue.items());
+        let parts = Some(self.timers.parts_since).filter(|_| !self.parts.is_empty());
         let stages = [
+            (parts, Stage::Answer),
             (posted, Stage::Sending),
             (self.replies.waiting().map(since).min(), Stage::Answer),
             (queued.map(since).min(), Stage::Queued),

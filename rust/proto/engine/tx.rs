@@ -167,6 +167,9 @@ pub trait Rx: Sized {
     /// A queue of buffers.
     type Queue: Queue<Self>;
 
+    /// The cookie of the part that it holds, which has been parsed before.
+    fn part_cookie(&self) -> Option<Cookie>;
+
     /// Takes the next part of the eager transfer whose request it holds.
     fn attach(&mut self, part: Self);
 

@@ -70,6 +70,10 @@ pub const PARTS: u8 = eager::parts(EAGER.len as usize) as u8;
 impl engine::Rx for Packet {
     type Queue = Queue<Self>;
 
+    fn part_cookie(&self) -> Option<Cookie> {
+        Some(self.cookie)
+    }
+
     fn attach(&mut self, part: Self) {
         self.parts += u8::from(part.cookie == self.cookie);
     }

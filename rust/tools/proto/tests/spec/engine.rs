@@ -317,6 +317,27 @@ fn a_request_finds_its_parts_behind_those_of_another() {
 }
 
 #[test]
+fn parts_whose_request_never_comes_time_out_whatever_passes_them() {
+    let mut engine = eager(8192, true);
+    let arrive = |engine: &mut Conn, kind, cookie, now| {
+        assert!(engine
+            .received(with_cookie(kind, cookie), now, |_, _| ())
+            .is_ok());
+    };
+
+    (0..PARTS).for_each(|_| arrive(&mut engine, Kind::Part, 1, Now));
+    (0..PARTS).for_each(|_| arrive(&mut engine, Kind::Part, 2, Later));
+    let mut in_order = engine.clone();
+
+    arrive(&mut engine, Kind::Eager, 2, Later);
+    assert_eq!(engine.oldest(None), Some((Now, Stage::Answer)));
+    arrive(&mut in_order, Kind::Eager, 1, Later);
+    assert_eq!(in_order.oldest(None), Some((Later, Stage::Answer)));
+    arrive(&mut in_order, Kind::Eager, 2, Later);
+    assert_eq!(in_order.oldest(None), None);
+}
+
+#[test]
 fn eager_transfers_beyond_our_terms_are_violations() {
     let first_error = |mut engine: Conn, parts, last: Option<Kind>| {
         let kinds = std::iter::repeat_n(Kind::Part, parts).chain(last);

@@ -67,16 +67,17 @@ fn every_eager_size_is_cut_into_at_least_one_part_and_a_tail_that_fits() {
 }
 
 #[test]
-fn only_a_put_that_asks_for_an_ack_is_kept_until_it_is_taken() {
-    let needs_answer = |kind, handle| {
+fn a_put_that_asks_for_an_ack_and_a_forwarded_reply_are_kept_until_they_are_taken() {
+    let needs_answer = |kind, handle, sender| {
         let mut header = [0; 72];
 
         header[24] = kind;
         header[32..48].fill(handle);
-        o2ib_proto::eager::needs_answer(&header)
+        o2ib_proto::eager::needs_answer(&header, o2ib_proto::nid::Nid(sender))
     };
 
-    assert!(needs_answer(1, 0) && !needs_answer(1, 0xff) && !needs_answer(3, 0));
+    assert!(needs_answer(1, 0, 0) && !needs_answer(1, 0xff, 7));
+    assert!(needs_answer(3, 0, 7) && !needs_answer(3, 0, 0));
 }
 
 #[test]
