@@ -166,8 +166,8 @@ impl<T, A, S: DerefMut<Target = [Slot<T, A>]>> PendingReplies<S> {
         })
     }
 
-    /// Ends the table, and passes on the messages that awaited their answers.
-    pub fn abandon(mut self, mut each: impl FnMut(T)) {
+    /// Passes on the messages that awaited their answers. The table is of no more use then.
+    pub fn abandon(&mut self, mut each: impl FnMut(T)) {
         for slot in self.slots.iter_mut() {
             if let State::Sent(message) = mem::take(slot).state {
                 each(message);

@@ -252,7 +252,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
     }
 
     /// Fails every message that is queued or awaits its answer, and returns all that are done.
-    pub fn close(self, cause: Cause) -> T::Queue {
+    pub fn close(&mut self, cause: Cause) -> T::Queue {
         let Queues {
             invalidations,
             tx_nocred,
@@ -260,7 +260,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
             tx_rsrvd,
             mut done,
             ..
-        } = self.queues;
+        } = mem::take(&mut self.queues);
 
         self.replies
             .abandon(|tx| Self::fail(&mut done, tx, cause, Stage::Answer));
