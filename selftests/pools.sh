@@ -143,7 +143,8 @@ slab_fails()
 	defer eval "echo 0 >$failslab/probability"
 	echo 100 >$failslab/probability
 
-	intact 64 20000 --size 20000 --concurrency 32 --late 200
+	# Only whole packets, as rxe would take a shorter one from the same cache.
+	intact 64 20480 --size 20480 --concurrency 32 --late 200
 	assert_ge "$(pool tx failed_growths)" 1 "the failed growths"
 	assert_eq "$(pool tx size)" 10 "the size"
 }

@@ -130,6 +130,8 @@ reentrant()
 
 reentry()
 {
+	# Nobody reads the echoes, so they all have one sink.
+	lab-allow-log 'DMA-API: exceeded [0-9]+ overlapping mappings'
 	each_way reentrant
 	# Between two echoes, nothing but the first one's end comes sooner than the deadline.
 	until (($(messages reentered) > 0)); do
