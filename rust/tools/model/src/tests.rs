@@ -166,7 +166,7 @@ fn bundling(scripts: [&str; 2]) -> Traffic {
 
 #[test]
 fn traffic_in_bundles() {
-    explore(bundling(["IIIII", "III"]));
+    explore(bundling(["IIIII", if large() { "III" } else { "I" }]));
     explore(Traffic {
         settled: false,
         ..bundling(["III", ""])
