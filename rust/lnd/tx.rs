@@ -2,9 +2,9 @@
 
 //! The descriptor of a message being sent, which is the cookie of its work requests.
 //!
-//! A tx has one owner at a time: its pool, a queue, the send queue or the table of pending replies.
-//! It holds the upper layer's message, so that can only be finalized once, by whoever finishes the
-//! tx.
+//! A tx has one owner at a time: its pool, a queue, the send queue, the table of pending replies,
+//! or another tx, whose bundle it is in or whose part it holds. It holds the upper layer's message,
+//! so that can only be finalized once, by whoever finishes the tx.
 
 use super::{
     fifo::{Boxed, Fifo},

@@ -44,8 +44,8 @@ pub(crate) trait Upper: Send + Sync + Sized + 'static {
         incoming: Incoming<Self>,
     ) -> Result<(), i32>;
 
-    /// Gives back a message from [`Route::send`](super::Route::send) or [`Incoming::receive`], exactly once and
-    /// perhaps before that call returns. No device can reach its memory any more.
+    /// Gives back a message from [`Route::send`](super::Route::send) or [`Incoming::receive`],
+    /// exactly once and perhaps before that call returns. No device can reach its memory any more.
     ///
     /// For a [`TransferMode::Get`], the outcome's length is that of the reply, at most the sink's.
     fn finalize(interface: &Arc<Interface<Self>>, message: Self::Message, outcome: Outcome);
