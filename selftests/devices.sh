@@ -88,22 +88,29 @@ address_goes()
 	mend_rxe
 }
 
-# The CM reports UNREACHABLE to every id whose neighbour's link address changes.
 neighbour_changes()
 {
 	local round
 
 	((NODE == 1)) || return 0
 	trace cm_event
-	for round in 1 2 3 4; do
-		# This renews the connection.
-		tune queue_depth $((8 + round))
+	for round in 1 2 3 4 5; do
+		# This renews the connection, and either node may make the next.
+		((round == 1)) || tune queue_depth $((8 + round))
 		ip neigh replace "$PEER_ADDRESS" lladdr "02:00:00:00:00:0$round" dev eth0 nud reachable
-		sleep "0.$((round * 2))"
+		sleep "0.$((round + 3))"
 		ip neigh del "$PEER_ADDRESS" dev eth0
 		moves
+		((round > 1)) || assert_match "$(traced cm_event)" event=Unreachable
 	done
-	assert_match "$(traced cm_event)" event=Unreachable
+}
+
+# The CM reports UNREACHABLE when a neighbour's link address changes, but only to the active side.
+neighbour_of_the_active_side()
+{
+	on_node 1 o2ibctl ping "$PEER"
+	barrier
+	survives neighbour_changes
 }
 
 make_bond()
@@ -197,7 +204,7 @@ test_case "the RDMA link is removed under load" \
 test_case "the provider is removed under load" \
 	with_nodes timeout=3 survives device_goes rmmod "$PROVIDER_MODULE"
 test_case row_01_the_link_flaps_under_load with_nodes timeout=2 survives flaps
-test_case row_02_the_neighbours_address_changes with_nodes timeout=3 survives neighbour_changes
+test_case row_02_the_neighbours_address_changes with_nodes timeout=3 neighbour_of_the_active_side
 test_case row_21_the_link_goes_down with_nodes timeout=3 survives link_is_fatal
 test_case row_21_the_link_is_down_at_the_start starts_with_link_down
 test_case row_21_the_address_goes with_nodes timeout=3 survives address_goes
