@@ -168,6 +168,8 @@ _perf()
 
 _profile_prepare()
 {
+	# Before the load, as that may unload the driver.
+	dd if=/proc/kallsyms of="$SHARED/node$NODE.kallsyms" obs=256K status=none
 	exec {_perf_control}<> <(:) {_perf_answers}<> <(:)
 	perf record --quiet --all-cpus -g --kernel-callchains --event cpu-clock --freq 499 \
 		--no-buildid --no-bpf-event --mmap-pages 16M --delay -1 \
@@ -194,7 +196,6 @@ _profile_finish()
 	wait "$_perf_process"
 	cp /run/lab/perf.data "$SHARED/node$NODE.data"
 	ps -eLo tid=,comm= >"$SHARED/node$NODE.tasks"
-	dd if=/proc/kallsyms of="$SHARED/node$NODE.kallsyms" obs=256K status=none
 	for file in "$LNET_DEBUGFS"/{interfaces,pollers,pools}; do
 		[[ ! -e $file ]] || echo "${file##*/}: $(<"$file")"
 	done >"$SHARED/node$NODE.counters"
