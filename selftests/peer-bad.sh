@@ -69,6 +69,15 @@ long_get_done()
 	peer_finish "$HIGHER"
 }
 
+# The size is one that could go eagerly, but does not to this peer.
+declined_put()
+{
+	driver_up
+	listen "$HIGHER" decline serve
+	assert_fails "0 bytes moved instead of 8192" \
+		o2ibctl bench "$HIGHER@o2ib" --op put --size 8192 --count 1 --concurrency 1 --bare
+}
+
 log_is_rate_limited()
 {
 	local count=60 start=$SECONDS lines
@@ -150,6 +159,7 @@ test_case row_03_bad_eager_transfers beside_traffic closes_bundles short-part="t
 test_case row_03_a_part_that_was_not_agreed beside_traffic closes part="PART is of no whole"
 test_case row_03_bad_key beside_traffic dial bad:key
 test_case row_03_get_done_above_the_sink long_get_done
+test_case "a PUT that the peer declines does not count as moved" declined_put
 test_case row_03_bad_requests beside_traffic refuses magic:fatal:magic version:fatal:version \
 	type:fatal:NOOP nob:fatal:nob cksum:fatal:cksum srcnid:fatal:srcnid dstnid:fatal:dstnid \
 	dststamp:conn_stale:dststamp zero-depth:fatal:queue_depth zero-frags:fatal:max_frags \

@@ -286,11 +286,11 @@ impl Run {
             (Err(failure), _) => Err(Fault::Driver(failure)),
             (Ok(moved), TransferMode::Get) => self.check_sink(op, at, moved),
             (Ok(_), _) if op.is_answered(&self.plan) => Ok(0),
-            // The sender of an eager PUT is not told how much of it was taken.
-            (Ok(moved), _) if self.size(op) as usize > eager::MAX_SIZE => {
-                self.check_length(op, moved)
+            // A PUT that went eagerly counts as taken whole, as its sender is not told otherwise.
+            (Ok(moved), _) if moved == self.size(op) as usize && moved <= eager::MAX_SIZE => {
+                Ok(self.due(op))
             }
-            (Ok(_), _) => Ok(self.due(op)),
+            (Ok(moved), _) => self.check_length(op, moved),
         };
 
         self.settle(link, op, result);

@@ -8,7 +8,9 @@ use crate::{
     lnet::{self, Target},
     node::Node,
     session::Session,
-    wire::{Field, Packet, DRAINING, IMMEDIATE, NOOP, RENEWS, TYPE},
+    wire::{
+        Field, Packet, DRAINING, IMMEDIATE, NOOP, PUT_NAK, PUT_REQ, RENEWS, REQUEST_COOKIE, TYPE,
+    },
 };
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use clap::ValueEnum;
@@ -31,6 +33,7 @@ Steps:
   eager:...               A verified eager PUT, after extend, to a shared receive queue
   noops:COUNT             Serve requests until so many more NOOPs have come
   serve[:SECONDS]         Serve pings, PUTs and GETs until the other node closes, or for so long
+  decline                 Wait for a PUT_REQ, and take nothing of it
   withhold, relent        Stop returning credits, and start again
   stall                   Answer nothing until the other node closes
   bad:KIND                Send a bad message, and wait for the other node to close";
@@ -54,6 +57,7 @@ pub enum Step {
     Eager(Target),
     Noops(u32),
     Serve(u32),
+    Decline,
     Withhold(bool),
     Stall,
     Bad(Bad),
@@ -97,6 +101,7 @@ impl FromStr for Step {
             ("eager", 1..=3) => Self::Eager(target(&numbers)?),
             ("noops", 1) => Self::Noops(numbers[0]),
             ("serve", 0..=1) => Self::Serve(numbers.first().copied().unwrap_or(u32::MAX)),
+            ("decline", 0) => Self::Decline,
             ("withhold" | "relent", 0) => Self::Withhold(verb == "withhold"),
             ("stall", 0) => Self::Stall,
             _ => bail!("no such step; see --help"),
@@ -162,6 +167,12 @@ fn noops(node: &mut Node, mut count: u32) -> Result<()> {
     Ok(())
 }
 
+fn decline(session: &mut Session) -> Result<()> {
+    let cookie = session.expect(PUT_REQ)?.cookie(REQUEST_COOKIE);
+
+    session.send(session.completion(PUT_NAK, cookie, 0))
+}
+
 impl Step {
     fn take(self, node: &mut Node) -> Result<()> {
         match self {
@@ -183,6 +194,7 @@ impl Step {
             Self::Serve(seconds) => {
                 node.serve(Instant::now() + Duration::from_secs(seconds.into()))?
             }
+            Self::Decline => decline(&mut node.session)?,
             Self::Withhold(withholding) => node.session.withholding = withholding,
             Self::Stall => node.session.await_close()?,
             Self::Bad(bad) => bad.send(&mut node.session)?,
