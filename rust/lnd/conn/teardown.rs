@@ -8,7 +8,7 @@
 //! then destroys the queue pair, which takes every cookie back. No step waits for the peer.
 //!
 //! When the interface is stopping, the disconnect is left to the destruction of the CM id, except
-//! on iWARP.
+//! on iWARP. Nor is a shared receive queue's last buffer waited for, as that queue goes too.
 
 use super::{channel::Channel, Conn, ConnOwner, Control};
 use crate::{
@@ -55,7 +55,7 @@ impl<O: ConnOwner> Conn<O> {
             }
             self.disconnect(control, cause);
         }
-        if control.announced && !self.has_flushed(control) {
+        if control.announced && !self.has_flushed(control, cause) {
             let now = Time::now();
 
             if now < control.deadline && self.may_flush() {
@@ -64,7 +64,9 @@ impl<O: ConnOwner> Conn<O> {
             if !self.is_polled(control) {
                 return Some(now.after(OVERDUE_POLL_MS));
             }
-            self.note_late_flush();
+            if self.may_lose_buffer(cause) {
+                self.note_late_flush();
+            }
         }
 
         self.destroy(control, cause);
@@ -127,15 +129,19 @@ impl<O: ConnOwner> Conn<O> {
             .remember_close(self.peer.nid(), last_heard.is_some(), cause);
     }
 
-    /// Whether every completion of the queue pair has been handled.
-    fn has_flushed(&self, control: &mut Control) -> bool {
+    /// Whether the queue pair may yet take a buffer from a shared receive queue that stays in use.
+    fn may_lose_buffer(&self, cause: Cause) -> bool {
+        cause != Cause::Shutdown && !self.last_receive.load(Acquire)
+    }
+
+    /// Whether every completion of the queue pair that matters has been handled.
+    fn has_flushed(&self, control: &mut Control, cause: Cause) -> bool {
         let mut state = self.state.lock();
         let Some(channel) = &mut state.channel else {
             return true;
         };
 
-        // Until that event it may take more shared buffers, which would be lost with it.
-        if channel.qp.own_receives == 0 && !self.last_receive.load(Acquire) {
+        if channel.qp.own_receives == 0 && self.may_lose_buffer(cause) {
             return false;
         }
         if control.progress == Progress::Disconnected {
@@ -160,7 +166,7 @@ impl<O: ConnOwner> Conn<O> {
 
     /// Tells the shared receive queue if the queue pair may take one of its buffers along.
     fn note_late_flush(&self) {
-        if self.last_receive.load(Acquire) || !self.may_flush() {
+        if !self.may_flush() {
             return;
         }
         if let Some(channel) = self
