@@ -16,6 +16,7 @@ use crate::{
     os::{params, time::Time, trace},
     proto::{
         engine::{self, PostParams, SendRoom, TxOp, INCONSISTENT},
+        gather::Due,
         health::{Cause, Stage},
     },
     rdma::{Memory, SendStatus},
@@ -40,17 +41,21 @@ pub(super) fn trace_completion<M: Memory>(conn: u64, head: &Tx<M>, status: SendS
 impl<O: ConnOwner> Channel<O> {
     /// Leaves the posting of `tx` to the poller, if it is worth waiting for others to join it.
     pub(super) fn gather(&mut self, conn: &Arc<Conn<O>>, tx: &TxBox<O>) {
-        let may_wait = self.engine.may_post()
-            && params::bundle() != 0
-            && !engine::Tx::<RxBox<O>>::is_large(tx);
-        let wait = self.gatherer.wait(self.engine.credits().sends());
+        if params::bundle() == 0 || engine::Tx::<RxBox<O>>::is_large(tx) {
+            return;
+        }
 
-        if let Some(wait) = wait.filter(|_| may_wait) {
-            let cq = self.qp.reservation.cq();
+        let sends = self.engine.credits().sends();
+        match self.gatherer.queued(|| Time::now().as_nanos(), sends) {
+            Due::Now => self.engine.stop_gathering(),
+            Due::Within(wait) if self.engine.may_post() => {
+                let cq = self.qp.reservation.cq();
 
-            if cq.flush_by(conn, Time::now().after_nanos(wait)) {
-                self.engine.gather();
+                if cq.flush_by(conn, Time::now().after_nanos(wait)) {
+                    self.engine.gather();
+                }
             }
+            _ => {}
         }
     }
 

@@ -44,6 +44,7 @@ impl<O: ConnOwner> QpOwner for Conn<O> {
     fn unplug(self: &Arc<Self>) {
         self.update(|state| {
             if let Some(channel) = &mut state.channel {
+                channel.gatherer.batch_ended(|| Time::now().as_nanos());
                 channel.engine.unplug();
             }
             Ok(())
@@ -185,6 +186,9 @@ impl<O: ConnOwner> Channel<O> {
             Arrival::Deliver(rx, mode, payload) => {
                 if !rx.parts.is_empty() {
                     self.qp.expect_parts(self.engine.depth());
+                }
+                if payload > 0 {
+                    self.gatherer.arrived();
                 }
                 self.counters.messages_received += 1;
                 self.counters.bytes_received += payload as u64;
