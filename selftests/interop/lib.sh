@@ -86,14 +86,21 @@ wait_for_link()
 	wait_for 30 grep -qx up "/sys/class/net/$1/operstate"
 }
 
-# set_parameter MODULE NAME VALUE
-# For the length of the case.
-set_parameter()
+# keep_parameter MODULE NAME
+# It gets its present value back when the case ends.
+keep_parameter()
 {
 	local file=/sys/module/$1/parameters/$2
 
 	defer _write "$file" "$(<"$file")"
-	_write "$file" "$3"
+}
+
+# set_parameter MODULE NAME VALUE
+# For the length of the case.
+set_parameter()
+{
+	keep_parameter "$1" "$2"
+	_write "/sys/module/$1/parameters/$2" "$3"
 }
 
 _write()

@@ -6,10 +6,6 @@
 
 _loaded='' DRIVER=''
 
-# The default buffers of a router take more than a gigabyte.
-((NODES == 2)) || echo 'options lnet large_router_buffers=256 small_router_buffers=4096' \
-	>/etc/modprobe.d/lnet.conf
-
 # A mounted file system keeps LNet up, and is only without a net for a moment.
 _unload_lnet_driver()
 {
@@ -21,30 +17,6 @@ _unload_lnet_driver()
 		rmmod "${module##*/}"
 	else
 		lnet_unload
-	fi
-}
-
-# The router has both nets, and the other nodes one each.
-_add_routed_nets()
-{
-	local parameters=/sys/module/lnet/parameters
-
-	if ((NODE == 3)); then
-		lnet_add o2ib eth0
-		lnet_add o2ib1 eth1
-		# LNet starts to forward only after the sum of these two.
-		echo 1 | tee $parameters/{alive_router_check_interval,router_ping_timeout} >/dev/null
-		lnetctl set routing 1
-		pause 4
-		echo 300 >$parameters/router_ping_timeout
-	fi
-	barrier
-	if is_client; then
-		lnet_add o2ib eth0
-		lnetctl route add --net o2ib1 --gateway "$(nid 3)"
-	elif ((NODE == 2)); then
-		lnet_add o2ib1 eth1
-		lnetctl route add --net o2ib --gateway "$(nid 3 1)"
 	fi
 }
 
@@ -85,7 +57,7 @@ use_driver()
 		if ((NODES == 2)); then
 			lnet_add o2ib eth0
 		else
-			_add_routed_nets
+			add_routed_nets
 		fi
 		lst_load
 		DEPTH=$(lnetctl net show -v 3 | sed -n '/@o2ib/,$p' | yaml_value peer_credits)

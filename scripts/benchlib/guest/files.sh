@@ -5,17 +5,6 @@
 
 readonly MOUNT=/mnt/lustre FIO_STARTED=/run/lab/fio-started MOST_FILES=16384
 
-# _await SECONDS WHAT COMMAND [ARGUMENT]...
-_await()
-{
-	local deadline=$((SECONDS + $1))
-
-	until "${@:3}"; do
-		((SECONDS < deadline)) || die "gave up waiting for $2"
-		pause 0.1
-	done
-}
-
 # The back end cannot be restarted, so it stays mounted while the drivers change.
 _mount_once()
 {
@@ -24,7 +13,7 @@ _mount_once()
 	barrier
 	if is_client; then
 		wbcfs_mount "$MOUNT"
-		_await 120 "the OST" wbcfs_is_connected
+		wait_for 120 wbcfs_is_connected
 		lctl set_param -n 'llite.*.statahead_max=0'
 	fi
 }
@@ -78,7 +67,7 @@ _start_fio()
 		--fallocate=none --invalidate=0 --gtod_reduce=1 --disk_util=0 --eta=never \
 		--group_reporting --exec_prerun="$begin; true" "${options[@]}" &>/run/lab/fio.log &
 	_fio=$!
-	_await 300 "fio to start" _fio_has_started "$3"
+	wait_for 300 _fio_has_started "$3"
 }
 
 _fio_has_started()
@@ -110,7 +99,7 @@ load_fs()
 	if is_client; then
 		_start_fio "$@"
 		_calls "$counter"
-		_await 120 "the first operations" _has_made "$counter" $((REPLY + $3 + 8))
+		wait_for 120 _has_made "$counter" $((REPLY + $3 + 8))
 	fi
 	barrier
 

@@ -87,12 +87,7 @@ load_lst()
 # load_routed ping|read|write SIZE CONCURRENCY
 load_routed()
 {
-	local deadline=$((SECONDS + 90))
-
-	while is_client && ! lnet_ping "$(nid 2 1)" 2>/dev/null; do
-		((SECONDS < deadline)) || die "the router does not forward"
-		pause 1
-	done
+	! is_client || wait_for 90 lnet_ping "$(nid 2 1)"
 	load_lst "$@"
 }
 

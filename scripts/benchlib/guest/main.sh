@@ -18,10 +18,15 @@ trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
 here=${BASH_SOURCE[0]%/*}
 # shellcheck source=scripts/guest/control.sh
 source "$here/../../guest/control.sh"
+readonly KSFT_FAIL=1
+# shellcheck source=selftests/lib/assert.sh
+source "$here/../../../selftests/lib/assert.sh"
 # shellcheck source=selftests/lib/lnet.sh
 source "$here/../../../selftests/lib/lnet.sh"
 # shellcheck source=selftests/lib/lst.sh
 source "$here/../../../selftests/lib/lst.sh"
+# shellcheck source=selftests/lib/routed.sh
+((NODES == 2)) || source "$here/../../../selftests/lib/routed.sh"
 # shellcheck source=selftests/lib/wbcfs.sh
 source "$here/../../../selftests/lib/wbcfs.sh"
 # shellcheck source=scripts/benchlib/guest/common.sh
