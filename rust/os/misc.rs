@@ -86,7 +86,8 @@ unsafe impl<F: File> Sync for Device<F> {}
 impl<F: File> Device<F> {
     /// In the module's own memory, as an open file uses them after the device has gone.
     const OPERATIONS: &'static c::file_operations = &c::file_operations {
-        owner: crate::THIS_MODULE.as_ptr(),
+        // The `kernel` crate's name for it differs between Linux 7.2 and 7.3.
+        owner: &raw mut c::__this_module,
         open: Some(open::<F>),
         release: Some(release::<F>),
         unlocked_ioctl: Some(ioctl::<F>),

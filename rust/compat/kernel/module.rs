@@ -2,7 +2,7 @@
 
 //! Being a module. `module.c` has the entry points, since C's macros know what each kernel wants.
 
-use crate::{bindings, error::Result};
+use crate::error::Result;
 
 /// The state of a loaded module, which is dropped when it unloads.
 pub trait Module: Send + Sync + Sized {
@@ -10,26 +10,8 @@ pub trait Module: Send + Sync + Sized {
     fn init(module: &'static ThisModule) -> Result<Self>;
 }
 
-/// C's `THIS_MODULE`.
-pub struct ThisModule(*mut bindings::module);
-
-// SAFETY: It gives only its address.
-unsafe impl Sync for ThisModule {}
-
-impl ThisModule {
-    /// # Safety
-    ///
-    /// `module` must be this module.
-    #[doc(hidden)]
-    pub const unsafe fn from_ptr(module: *mut bindings::module) -> Self {
-        Self(module)
-    }
-
-    /// The address.
-    pub const fn as_ptr(&self) -> *mut bindings::module {
-        self.0
-    }
-}
+/// Stands for C's `THIS_MODULE`, which the driver takes from the bindings.
+pub struct ThisModule;
 
 /// The bytes of `text`, which has `N`.
 pub const fn modinfo<const N: usize>(text: &str) -> [u8; N] {
@@ -51,14 +33,6 @@ macro_rules! module {
                 Err(_) => panic!("the module's name has a zero byte"),
             };
 
-        static THIS_MODULE: $crate::ThisModule = {
-            extern "C" {
-                static __this_module: $crate::types::Opaque<$crate::bindings::module>;
-            }
-            // SAFETY: modpost defines it as this module.
-            unsafe { $crate::ThisModule::from_ptr(__this_module.get()) }
-        };
-
         const _: () = {
             use ::core::mem::MaybeUninit;
 
@@ -76,7 +50,7 @@ macro_rules! module {
             #[no_mangle]
             unsafe extern "C" fn o2ib_compat_init() -> $crate::ffi::c_int {
                 $crate::error::from_result(|| {
-                    let state = <$type as $crate::Module>::init(&THIS_MODULE)?;
+                    let state = <$type as $crate::Module>::init(&$crate::ThisModule)?;
 
                     // SAFETY: Nothing else uses it before this has returned.
                     unsafe { (&raw mut STATE).write(MaybeUninit::new(state)) };
