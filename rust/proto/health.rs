@@ -119,7 +119,7 @@ impl fmt::Display for Violation {
             Self::Length(kind, n) => write!(f, "status {n} of a {kind} doesn't fit the transfer"),
             Self::Payload => f.write_str("payload_length is above what the IMMEDIATE holds"),
             Self::Eager(kind) => write!(f, "the {kind} is of no whole eager transfer that we take"),
-            Self::TransferMode(kind, n) => write!(f, "a {kind} can't carry LNet's type {n}"),
+            Self::TransferMode(kind, n) => write!(f, "{kind} can't carry LNet's type {n}"),
             Self::Header(errno) => {
                 write!(f, "the LNet header was refused with {}", Described(errno))
             }
