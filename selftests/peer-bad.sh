@@ -78,13 +78,21 @@ declined_put()
 		o2ibctl bench "$HIGHER@o2ib" --op put --size 8192 --count 1 --concurrency 1 --bare
 }
 
+# is_refused TIMES
+# Asks for more connections. Over siw the peer may stop early, as siw loses the reason of some
+# refusals. Its library also fails on a process's 49th completion queue.
+is_refused()
+{
+	o2ib-peer --addr "$LOWER" crowd "$DRIVER" --connections 30 --concurrency 8 || true
+	(($(counter reject_sent fatal) >= $1))
+}
+
 log_is_rate_limited()
 {
-	local count=60 start=$SECONDS lines
+	local start=$SECONDS lines
 
 	driver_up require_privileged_port=1
-	o2ib-peer --addr "$LOWER" crowd "$DRIVER" --connections $count --addresses 1 --concurrency 8 || true
-	wait_for 60 counter_is reject_sent fatal $count
+	wait_for 60 is_refused 60
 	# Ten lines are let through in each five seconds of the clock.
 	lines=$(dmesg | grep -c "refused a connection")
 	assert_le "$lines" $(((SECONDS - start + 10) * 2)) "the lines"
@@ -134,7 +142,11 @@ late_write()
 	assert_eq "$(messages corrupt)" 0 "corrupt PUTs"
 }
 
-test_case row_03_bad_sizes beside_traffic closes runt="only 47 bytes" oversize=max_msg_size \
+# siw reports that the queue pair is broken before it completes the receive that was too small.
+declare -rA OVERSIZE=([siw]="its queue pair broke")
+
+test_case row_03_bad_sizes beside_traffic closes runt="only 47 bytes" \
+	oversize="${OVERSIZE[$PROVIDER]:-max_msg_size}" \
 	small-nob="nob 47" large-nob="nob 49" short-body="nob 48 is too small" \
 	payload-length=payload_length short-put-done="status 8191" long-put-done="status 8193"
 test_case row_03_bad_types_and_credits beside_traffic closes magic=magic version=version \

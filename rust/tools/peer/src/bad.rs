@@ -111,6 +111,10 @@ impl Bad {
         };
         let (copies, len) = match self {
             Self::Overdraft => (session.terms.depth + 1, packet.bytes.len()),
+            // On iWARP a part costs a credit, and many more would find no buffer.
+            Self::ManyParts if session.link.id().is_iwarp() => {
+                (session.terms.depth + 1, packet.bytes.len())
+            }
             Self::ManyParts => (4 * session.terms.depth + 1, packet.bytes.len()),
             Self::Runt => (1, 47),
             _ => (1, packet.bytes.len()),
