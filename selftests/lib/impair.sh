@@ -11,18 +11,24 @@ allow_impairing()
 	tc qdisc replace dev eth0 root netem limit 100000
 }
 
+# Has the running tc change the qdisc, and waits until it has.
 _netem()
 {
-	tc qdisc change dev eth0 root netem limit 100000 "$@"
+	printf 'qdisc %s\n' "change dev eth0 root netem limit 100000 $*" "show dev eth0" >&"${TC[1]}"
+	read -ru "${TC[0]}" _
 }
 
 # impair SECONDS NETEM_OPTION...
+# No program is started while it lasts. On a busy node that can take seconds, which would turn a
+# brief outage into one that no connection survives.
 impair()
-{
+(
+	coproc TC { tc -batch -; }
 	_netem "${@:2}"
-	sleep "$1"
+	# tc has no more to say, so this sleeps.
+	read -rt "$1" -u "${TC[0]}" _ || true
 	_netem loss 0% duplicate 0% delay 0 reorder 0%
-}
+)
 
 # outages COUNT SECONDS
 # Nothing gets through for SECONDS. Each time, traffic then has a second or two to start again.
