@@ -16,6 +16,8 @@ use std::{
 const BUFFER: usize = 4096;
 /// The work request id of sends and writes. A receive has the index of its buffer.
 const OUTGOING: u64 = u64::MAX;
+/// How long a request may outlast its connection. siw loses one that is posted as that fails.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
 
 /// What came of waiting for a message.
 pub enum Arrival {
@@ -182,7 +184,8 @@ impl Link {
         let status = unsafe { post((*self.id.raw).qp, &mut request, &mut null_mut()) };
         check(status, "posting a send")?;
 
-        self.wait(deadline, |link| link.outcome.is_some())?;
+        self.wait(deadline, |link| link.outcome.is_some() || link.closed)?;
+        self.wait(Instant::now() + FLUSH_TIME, |link| link.outcome.is_some())?;
         match self.outcome.take().context("a send did not complete")? {
             sys::IBV_WC_SUCCESS => Ok(()),
             status => {
