@@ -38,6 +38,12 @@ device_goes()
 	wait_for 60 interface_has link up
 }
 
+provider_goes()
+{
+	[[ $KERNEL_FLAVOUR != debug ]] || skip "with lockdep, rxe's sockets pin its module"
+	with_nodes timeout=3 survives device_goes rmmod "$PROVIDER_MODULE"
+}
+
 flaps()
 {
 	local pause
@@ -201,11 +207,7 @@ fails_over()
 
 test_case "the RDMA link is removed under load" \
 	with_nodes timeout=3 survives device_goes rdma link delete rdma0
-# With lockdep, rxe's sockets pin its module.
-if [[ $KERNEL_FLAVOUR != debug ]]; then
-	test_case "the provider is removed under load" \
-		with_nodes timeout=3 survives device_goes rmmod "$PROVIDER_MODULE"
-fi
+test_case "the provider is removed under load" provider_goes
 test_case row_01_the_link_flaps_under_load with_nodes timeout=2 survives flaps
 test_case row_02_the_neighbours_address_changes with_nodes timeout=3 neighbour_of_the_active_side
 test_case row_21_the_link_goes_down with_nodes timeout=3 survives link_is_fatal

@@ -26,7 +26,7 @@ healthy()
 {
 	standalone_up
 	FINDINGS=$(o2ibctl doctor "$PEER")
-	# The debug kernel can be as slow as that.
+	# The debug kernel is slow enough to draw the warning about a slow path.
 	[[ $KERNEL_FLAVOUR != debug ]] || FINDINGS=$(grep -v 'warning .* far slower' <<<"$FINDINGS")
 	assert_no_match "$FINDINGS" 'PROBLEM|warning|unknown'
 	assert_match "$FINDINGS" "RDMA device rdma0.*$PEER answers.*bulk data passes"

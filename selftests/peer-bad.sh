@@ -79,8 +79,8 @@ declined_put()
 }
 
 # is_refused TIMES
-# Asks for more connections. Over siw the peer may stop early, as siw loses the reason of some
-# refusals. Its library also fails on a process's 49th completion queue.
+# Asks for 30 more connections. Over siw the peer may stop early, as siw loses the reason of some
+# refusals.
 is_refused()
 {
 	o2ib-peer --addr "$LOWER" crowd "$DRIVER" --connections 30 --concurrency 8 || true
@@ -93,6 +93,7 @@ log_is_rate_limited()
 
 	driver_up require_privileged_port=1
 	wait_for 60 is_refused 60
+	[[ $PROVIDER == siw ]] || counter_is reject_sent fatal 60
 	# Ten lines are let through in each five seconds of the clock.
 	lines=$(dmesg | grep -c "refused a connection")
 	assert_le "$lines" $(((SECONDS - start + 10) * 2)) "the lines"

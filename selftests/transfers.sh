@@ -269,9 +269,10 @@ several_processes()
 
 # 80 MiB are due at once, and a node keeps 64 MiB for its peers' requests. The last request waits
 # for all the others, which on the debug kernel can outlast the default timeouts.
+[[ $KERNEL_FLAVOUR != debug ]] || readonly LONG=300
 scratch_is_bounded()
 {
-	on_node 1 intact 80 "$MIB" --size 1M --concurrency 80 --late 1000 --timeout 300
+	on_node 1 intact 80 "$MIB" --size 1M --concurrency 80 --late 1000 ${LONG:+--timeout "$LONG"}
 	barrier
 	assert_fields "$(<"$MESSAGES")" dropped=0 corrupt=0
 }
@@ -311,6 +312,6 @@ test_case "nor with receive queues of their own" with_nodes use_srq=0 cksum=1 ea
 test_case "the smaller eager_size holds" with_nodes peer_credits=32 eager_size=$((NODE * 8192)) eager_limit 8192
 test_case "eager_size=0 on one node turns it off" with_nodes eager_size=$((NODE == 1 ? 0 : 99999)) eager_limit 0
 test_case "several processes at once" with_nodes several_processes
-test_case "requests wait for scratch memory" with_nodes timeout=300 scratch_is_bounded
+test_case "requests wait for scratch memory" with_nodes ${LONG:+timeout=$LONG} scratch_is_bounded
 test_case "unloading drops parked requests" unload_with_parked_requests
 run_cases

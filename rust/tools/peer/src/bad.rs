@@ -110,12 +110,11 @@ impl Bad {
             _ => packet,
         };
         let (copies, len) = match self {
-            Self::Overdraft => (session.terms.depth + 1, packet.bytes.len()),
             // On iWARP a part costs a credit, and many more would find no buffer.
-            Self::ManyParts if session.link.id().is_iwarp() => {
-                (session.terms.depth + 1, packet.bytes.len())
+            Self::ManyParts if !session.link.id().is_iwarp() => {
+                (4 * session.terms.depth + 1, packet.bytes.len())
             }
-            Self::ManyParts => (4 * session.terms.depth + 1, packet.bytes.len()),
+            Self::Overdraft | Self::ManyParts => (session.terms.depth + 1, packet.bytes.len()),
             Self::Runt => (1, 47),
             _ => (1, packet.bytes.len()),
         };

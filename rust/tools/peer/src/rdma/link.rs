@@ -185,7 +185,9 @@ impl Link {
         check(status, "posting a send")?;
 
         self.wait(deadline, |link| link.outcome.is_some() || link.closed)?;
-        self.wait(Instant::now() + FLUSH_TIME, |link| link.outcome.is_some())?;
+        if self.closed {
+            self.wait(Instant::now() + FLUSH_TIME, |link| link.outcome.is_some())?;
+        }
         match self.outcome.take().context("a send did not complete")? {
             sys::IBV_WC_SUCCESS => Ok(()),
             status => {
