@@ -23,12 +23,12 @@ SUITES = ("sanity-lnet", "sanity", "recovery-small")
 
 _GUEST = CHECKOUT / "selftests/acceptance/node.sh"
 _DECLARED = re.compile(r"^\s*run_test (\d\w*) +\"?([^\"\n]*)", re.MULTILINE)
-_BODY = re.compile(r"^test_(\w+) ?\(\)(.*?)^run_test", re.MULTILINE | re.DOTALL)
+_FUNCTION = re.compile(r"^(?:function )?(\w+) ?\(\)(.*?)^[})]", re.MULTILINE | re.DOTALL)
+_COMMAND = re.compile(r"(?:^|&&|\|\||;|stack_trap +\"?)\s*(\w+)\b(?!=)", re.MULTILINE)
 # The framework's commands that stop a server.
-_STOPS = re.compile(
-    r"(?:^|&&|\|\||;|stack_trap +\"?)\s*"
-    r"(?:fail|fail_nodf|fail_abort|facet_failover|stop|stopall|cleanupall|reformat\w*)\b(?!=)",
-    re.MULTILINE,
+_STOPS = frozenset(
+    {"fail", "fail_nodf", "fail_abort", "facet_failover", "remount_facet", "shutdown_facet"}
+    | {"stop", "stopall", "cleanupall", "formatall"}
 )
 _EVENT = re.compile(r"^(?:== \S+ test (\w+): |(PASS|FAIL|SKIP) (\w+) \(\d+s\)$)", re.MULTILINE)
 
@@ -54,7 +54,11 @@ def read_log(log: str) -> Results:
 
 def restarting_cases(script: str) -> set[str]:
     """Return the cases that restart a server. wbcfs loses its data then, and the client hangs."""
-    return {case for case, body in _BODY.findall(script) if _STOPS.search(body)}
+    calls = {name: set(_COMMAND.findall(body)) for name, body in _FUNCTION.findall(script)}
+    stops = set(_STOPS)
+    while callers := {name for name in calls if calls[name] & stops} - stops:
+        stops |= callers
+    return {case for case, _ in _DECLARED.findall(script) if f"test_{case}" in stops}
 
 
 def judge(control: str, ours: str) -> tuple[str, str]:

@@ -66,6 +66,13 @@ class AcceptanceTest(unittest.TestCase):
     def test_cases_that_restart_a_server_are_found(self) -> None:
         bodies = ("\tfail mds1", "\tlctl set_param fail_loc=1\n\tstop=2", "\tsync && stop ost1")
         script = "".join(
-            f"test_{n}() {{\n{body}\n}}\nrun_test {n}\n" for n, body in enumerate(bodies)
+            f"test_{n}() {{\n{body}\n}}\nrun_test {n} title\n" for n, body in enumerate(bodies)
         )
         self.assertEqual(restarting_cases(script), {"0", "2"})
+
+    def test_restarts_are_found_in_and_after_a_helper(self) -> None:
+        script = "test_1_guts() {\n\tfail ost1\n}\nagain() {\n\ttest_1_guts || again\n}\n"
+        script += "test_1() {\n\tagain\n}\nrun_test 1 title\n"
+        script += "test_2_helper() {\n\tsync\n}\ntest_2() {\n\tfail mds1\n}\nrun_test 2 title\n"
+        script += "test_3() {\n\ttest_2_helper\n\techo again\n}\nrun_test 3 title\n"
+        self.assertEqual(restarting_cases(script), {"1", "2"})
