@@ -121,21 +121,26 @@ link_state()
 	wait_for 60 lnet_ping "$(nid "$PEER" 1)"
 }
 
-# Prints the names of LNet's health counters that have risen.
 health_counters()
 {
-	lnetctl stats show | grep -E '(local|remote|network)_.*: [1-9]' | cut -d: -f1
+	lnetctl stats show | grep -E '(local|remote|network)_.*: [0-9]'
 }
 
 # blame NID
-# Both drivers must give the same health status to a ping that fails.
+# Both drivers must give the same health status to a ping that fails. Sets RISEN to the names of
+# the counters that rose. They are not reset first: that would also zero the count of messages,
+# which then stays below zero if LNet was pinging an interface to recover it.
 blame()
 {
-	lnetctl stats reset
+	local before
+
+	before=$(health_counters)
 	assert_fails . lnet_ping "$1"
 	wait_for 60 lnet_is_idle
-	assert_ne "$(health_counters)" "" "the list of health counters"
-	assert_nodes_agree "$(health_counters)" "the list of health counters"
+	RISEN=$(health_counters | awk -F: 'NR == FNR { old[$0]; next } !($0 in old) { print $1 }' \
+		<(echo "$before") -)
+	assert_ne "$RISEN" "" "the list of health counters"
+	assert_nodes_agree "$RISEN" "the list of health counters"
 }
 
 health_statuses()
@@ -151,7 +156,7 @@ health_statuses()
 	# Lustre's own tests have the driver make errors up.
 	lctl net_drop_add --source "$(nid "$NODE")" --dest "$(nid "$PEER")" --rate 1 -e local_timeout
 	blame "$(nid "$PEER")"
-	assert_match "$(health_counters)" local_timeout
+	assert_match "$RISEN" local_timeout
 }
 
 # Only LNet's debug log tells a notice apart from the failure of a message.
