@@ -30,7 +30,11 @@ _STOPS = frozenset(
     {"fail", "fail_nodf", "fail_abort", "facet_failover", "remount_facet", "shutdown_facet"}
     | {"stop", "stopall", "cleanupall", "formatall"}
 )
+_DUMPS_LOG = re.compile(r"\b(?:dk|debug_kernel|debug_daemon|debug_file)\b")
 _EVENT = re.compile(r"^(?:== \S+ test (\w+): |(PASS|FAIL|SKIP) (\w+) \(\d+s\)$)", re.MULTILINE)
+_EXCLUDED = re.compile(r"^ SKIP: \S+ test_(\w+) skipping ", re.MULTILINE)
+# Emulated processors run the suites faster without the defences against speculation.
+_KERNEL_ARGS = "mitigations=off"
 
 # PASS, FAIL or SKIP, by case.
 Results = dict[str, str]
@@ -46,19 +50,29 @@ def checks(options: list[str], cases: str) -> list[Check]:
 
 def read_log(log: str) -> Results:
     """Return the results of the cases that began. One that never ended has failed."""
-    results = {}
+    results = dict.fromkeys(_EXCLUDED.findall(log), "SKIP")
     for begun, verdict, ended in _EVENT.findall(log):
         results[begun or ended] = verdict or "FAIL"
     return results
 
 
+def _cases_calling(script: str, functions: set[str]) -> set[str]:
+    """Return the cases that are among the functions, or call one of them, however indirectly."""
+    calls = {name: set(_COMMAND.findall(body)) for name, body in _FUNCTION.findall(script)}
+    while callers := {name for name in calls if calls[name] & functions} - functions:
+        functions = functions | callers
+    return {case for case, _ in _DECLARED.findall(script) if f"test_{case}" in functions}
+
+
 def restarting_cases(script: str) -> set[str]:
     """Return the cases that restart a server. wbcfs loses its data then, and the client hangs."""
-    calls = {name: set(_COMMAND.findall(body)) for name, body in _FUNCTION.findall(script)}
-    stops = set(_STOPS)
-    while callers := {name for name in calls if calls[name] & stops} - stops:
-        stops |= callers
-    return {case for case, _ in _DECLARED.findall(script) if f"test_{case}" in stops}
+    return _cases_calling(script, set(_STOPS))
+
+
+def log_reading_cases(script: str) -> set[str]:
+    """Return the cases that read Lustre's debug log."""
+    readers = {name for name, body in _FUNCTION.findall(script) if _DUMPS_LOG.search(body)}
+    return _cases_calling(script, readers)
 
 
 def judge(control: str, ours: str) -> tuple[str, str]:
@@ -70,16 +84,19 @@ def judge(control: str, ours: str) -> tuple[str, str]:
     return "ok", f" # SKIP {ours} with this driver, {control} with C"
 
 
+def _logs(suite: str, driver: str) -> Path:
+    return BUILD / "acceptance" / f"{suite}-{driver}"
+
+
 def _run(args: Namespace, options: list[str], driver: str, cases: list[str]) -> Results:
     """Run the cases. After one that takes the node down, the rest get a new one."""
     results: Results = {}
-    directory = BUILD / "acceptance" / f"{args.suite}-{driver}"
-    shutil.rmtree(directory, ignore_errors=True)
     while cases:
-        shared = directory / f"from-{cases[0]}"
+        shared = _logs(args.suite, driver) / f"from-{cases[0]}"
         shared.mkdir(parents=True)
         command = [LAB, "run", "--nodes=1", "--rails=2", "--memory=6G", f"--shared={shared}"]
-        command += [f"--lustre={args.lustre}", *options, str(_GUEST), driver, args.suite, *cases]
+        command += [f"--lustre={args.lustre}", f"--append={_KERNEL_ARGS}", *options]
+        command += [str(_GUEST), driver, args.suite, *cases]
         with (
             (shared / "lab.log").open("w") as output,
             spawn(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process,
@@ -102,6 +119,16 @@ def _run(args: Namespace, options: list[str], driver: str, cases: list[str]) -> 
     return results
 
 
+def _run_driver(
+    args: Namespace, options: list[str], driver: str, cases: list[str], logged: set[str]
+) -> Results:
+    """Run the cases. Lustre's debug log is slow, so only those in `logged` get the whole of it."""
+    shutil.rmtree(_logs(args.suite, driver), ignore_errors=True)
+    quiet = [case for case in cases if case not in logged]
+    results = _run(args, ["--env=SUBSYSTEM=lnd", *options], driver, quiet)
+    return results | _run(args, options, driver, [case for case in cases if case in logged])
+
+
 def _summary(cases: list[str], results: Results) -> str:
     counts = Counter(results.get(case, "SKIP") for case in cases)
     return f"{counts['PASS']} pass, {counts['FAIL']} fail, {counts['SKIP']} skip"
@@ -113,15 +140,19 @@ def _compare(args: Namespace, options: list[str]) -> bool:
     script = (args.lustre / f"lustre/tests/{args.suite}.sh").read_text()
     titles = {case: text for case, text in _DECLARED.findall(script) if re.search(args.case, case)}
     cases = list(titles)
-    impossible = set() if args.suite == "sanity-lnet" else restarting_cases(script)
+    mounts = args.suite != "sanity-lnet"
+    impossible = restarting_cases(script) if mounts else set()
+    logged = log_reading_cases(script) if mounts else set(cases)
     wanted = [case for case in cases if case not in impossible]
-    if args.suite != "sanity-lnet" and not any(args.lustre.glob("lustre/osd-wbcfs/*.ko")):
+    if mounts and not any(args.lustre.glob("lustre/osd-wbcfs/*.ko")):
         print("KTAP version 1\n1..1\nok 1 all, as the tree has no wbcfs server # SKIP")
         return True
 
     say(f"running {len(wanted)} cases over each driver; the logs are in {BUILD / 'acceptance'}")
     with ThreadPoolExecutor() as both:
-        control, ours = both.map(lambda driver: _run(args, options, driver, wanted), ("c", "rust"))
+        control, ours = both.map(
+            lambda driver: _run_driver(args, options, driver, wanted, logged), ("c", "rust")
+        )
 
     print(f"KTAP version 1\n1..{len(cases)}")
     verdicts = [judge(control.get(case, "SKIP"), ours.get(case, "SKIP")) for case in cases]

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 import unittest
 
-from checks.acceptance import judge, read_log, restarting_cases
+from checks.acceptance import judge, log_reading_cases, read_log, restarting_cases
 from checks.ktap import KtapReader, Reader, Tally, UnitTestReader
 from checks.suites import Header, Variant, parse_header
 
@@ -56,6 +56,19 @@ class AcceptanceTest(unittest.TestCase):
         log = "== sanity test 1a: a ===\nPASS 1a (3s)\n== sanity test 2: b ===\nSKIP 2 (0s)\n"
         log += "== sanity test 3: c ===\nPASS the salt\n"
         self.assertEqual(read_log(log), {"1a": "PASS", "2": "SKIP", "3": "FAIL"})
+
+    def test_a_case_that_the_suite_excludes_is_skipped(self) -> None:
+        log = " SKIP: sanity test_17a skipping ALWAYS excluded test 17a\n"
+        log += " SKIP: sanity test_60i skipping SLOW test 60i\n"
+        self.assertEqual(read_log(log), {"17a": "SKIP", "60i": "SKIP"})
+
+    def test_cases_that_read_the_debug_log_are_found(self) -> None:
+        script = "dump() {\n\tdo_facet ost1 $LCTL dk | grep x\n}\n"
+        bodies = ("\tdump", "\tmkdir $DIR/dkms", "\t$LCTL debug_daemon start log")
+        script += "".join(
+            f"test_{n}() {{\n{body}\n}}\nrun_test {n} title\n" for n, body in enumerate(bodies)
+        )
+        self.assertEqual(log_reading_cases(script), {"0", "2"})
 
     def test_only_the_control_excuses_a_case(self) -> None:
         self.assertEqual(judge("FAIL", "PASS"), ("ok", ""))

@@ -29,6 +29,7 @@ prepare_node()
 	echo "192.0.2.1 $HOSTNAME" >>/etc/hosts
 	useradd --uid 500 --user-group runas 2>/dev/null
 	ln -s /usr/bin/true /usr/local/bin/udevadm
+	modprobe --quiet loop || echo "The cases that mount a loop device will fail."
 	mkdir -p /etc/modprobe.d
 	if [[ $SUITE == sanity-lnet ]]; then
 		echo 'options lnet networks=o2ib(eth0,eth1)'
@@ -62,7 +63,12 @@ run_suite()
 	LCTL=$(command -v lctl) LFS=$(command -v lfs) LNETCTL=$(command -v lnetctl)
 	export LCTL LFS LNETCTL PATH=$PATH:$LUSTRE/tests/.libs:$LUSTRE/tests
 	cd "$LUSTRE/tests"
-	[[ $SUITE == sanity-lnet ]] || mount_through_driver
+	if [[ $SUITE != sanity-lnet ]]; then
+		# A suite lists the cases that wbcfs cannot run, but by default runs all that ONLY names.
+		# It would also stop early on wbcfs, lest a case crash the node.
+		export HONOR_EXCEPT=yes STOP_AT=none
+		mount_through_driver
+	fi
 	bash "$SUITE.sh" || true
 	touch "$SHARED/ended"
 }
