@@ -73,14 +73,14 @@ run_suite()
 	touch "$SHARED/ended"
 }
 
-# Ends when the suite does, or when no case has ended for too long.
+# Ends when the suite does, or when no case has begun for too long.
 watch_over()
 {
 	local count last=-1 since
 
 	while kill -0 "$1" 2>/dev/null; do
 		sleep 5
-		count=$(grep -cE '^(PASS|FAIL|SKIP) ' "$LOG") || true
+		count=$(grep -c "^== $SUITE test " "$LOG") || true
 		((count == last)) || last=$count since=$SECONDS
 		((SECONDS - since < PATIENCE)) || return
 	done
