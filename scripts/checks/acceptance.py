@@ -33,8 +33,9 @@ _STOPS = frozenset(
 _DUMPS_LOG = re.compile(r"\b(?:dk|debug_kernel|debug_daemon|debug_file)\b")
 _EVENT = re.compile(r"^(?:== \S+ test (\w+): |(PASS|FAIL|SKIP) (\w+) \(\d+s\)$)", re.MULTILINE)
 _EXCLUDED = re.compile(r"^ SKIP: \S+ test_(\w+) skipping ", re.MULTILINE)
-# Emulated processors run the suites faster without the defences against speculation.
-_KERNEL_ARGS = "mitigations=off"
+# Emulated processors run the suites faster without the defences against speculation, and without
+# the string instructions that they carry out a byte at a time.
+_KERNEL_ARGS = "mitigations=off clearcpuid=erms,fsrm"
 
 # PASS, FAIL or SKIP, by case.
 Results = dict[str, str]
