@@ -36,6 +36,8 @@ _EXCLUDED = re.compile(r"^ SKIP: \S+ test_(\w+) skipping ", re.MULTILINE)
 # Emulated processors run the suites faster without the defences against speculation, and without
 # the string instructions that they carry out a byte at a time.
 _KERNEL_ARGS = "mitigations=off clearcpuid=erms,fsrm"
+# The lab stops a node on which a task is blocked for a minute, but cases stall servers for longer.
+BLOCKED_TASK = "INFO: task .* blocked"
 
 # PASS, FAIL or SKIP, by case.
 Results = dict[str, str]
@@ -96,7 +98,8 @@ def _run(args: Namespace, options: list[str], driver: str, cases: list[str]) -> 
         shared = _logs(args.suite, driver) / f"from-{cases[0]}"
         shared.mkdir(parents=True)
         command = [LAB, "run", "--nodes=1", "--rails=2", "--memory=6G", f"--shared={shared}"]
-        command += [f"--lustre={args.lustre}", f"--append={_KERNEL_ARGS}", *options]
+        command += [f"--lustre={args.lustre}", f"--append={_KERNEL_ARGS}"]
+        command += [f"--allow-log={BLOCKED_TASK}", *options]
         command += [str(_GUEST), driver, args.suite, *cases]
         with (
             (shared / "lab.log").open("w") as output,

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 import unittest
 
-from checks.acceptance import judge, log_reading_cases, read_log, restarting_cases
+from checks.acceptance import BLOCKED_TASK, judge, log_reading_cases, read_log, restarting_cases
 from checks.ktap import KtapReader, Reader, Tally, UnitTestReader
 from checks.suites import Header, Variant, parse_header
+from lablib.kernellog import KernelLog
 
 
 def tally(reader: Reader, status: int, *lines: str) -> Tally:
@@ -69,6 +70,13 @@ class AcceptanceTest(unittest.TestCase):
             f"test_{n}() {{\n{body}\n}}\nrun_test {n} title\n" for n, body in enumerate(bodies)
         )
         self.assertEqual(log_reading_cases(script), {"0", "2"})
+
+    def test_a_stalled_task_does_not_stop_the_node_but_a_crash_does(self) -> None:
+        log = KernelLog([BLOCKED_TASK])
+        log.add("[  250.1] INFO: task truncate:5597 blocked for more than 61 seconds.")
+        self.assertFalse(log.last_is_grave())
+        log.add("[  251.1] LustreError: 7:0:(a.c:1:f()) LBUG")
+        self.assertTrue(log.last_is_grave())
 
     def test_only_the_control_excuses_a_case(self) -> None:
         self.assertEqual(judge("FAIL", "PASS"), ("ok", ""))
