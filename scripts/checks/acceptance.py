@@ -15,6 +15,7 @@ from pathlib import Path
 from lablib.cache import BUILD, CHECKOUT, SCRIPTS
 from lablib.child import spawn
 from lablib.errors import LabError, say
+from lablib.kernellog import BLOCKED_TASK
 
 from .check import LAB, Check
 from .ktap import KtapReader
@@ -37,7 +38,7 @@ _EXCLUDED = re.compile(r"^ SKIP: \S+ test_(\w+) skipping ", re.MULTILINE)
 # the string instructions that they carry out a byte at a time.
 _KERNEL_ARGS = "mitigations=off clearcpuid=erms,fsrm"
 # The lab stops a node on which a task is blocked for a minute, but cases stall servers for longer.
-BLOCKED_TASK = "INFO: task .* blocked"
+ALLOWED_REPORTS = (BLOCKED_TASK,)
 
 # PASS, FAIL or SKIP, by case.
 Results = dict[str, str]
@@ -99,7 +100,7 @@ def _run(args: Namespace, options: list[str], driver: str, cases: list[str]) -> 
         shared.mkdir(parents=True)
         command = [LAB, "run", "--nodes=1", "--rails=2", "--memory=6G", f"--shared={shared}"]
         command += [f"--lustre={args.lustre}", f"--append={_KERNEL_ARGS}"]
-        command += [f"--allow-log={BLOCKED_TASK}", *options]
+        command += [*(f"--allow-log={report}" for report in ALLOWED_REPORTS), *options]
         command += [str(_GUEST), driver, args.suite, *cases]
         with (
             (shared / "lab.log").open("w") as output,

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 
 _TIMESTAMP = re.compile(r"^\[ *\d+\.\d+\] ")
 
+BLOCKED_TASK = r"INFO: task .* blocked"
+
 # After one of these the script may never end.
 _GRAVE = (
     r"Kernel panic",
     r"Oops",
     r"kernel BUG at",
     r"rust_kernel: panicked",
-    r"INFO: task .* blocked",
+    BLOCKED_TASK,
     r"watchdog: BUG",
     r"rcu: INFO: .* stall",
     r"LustreError: .* LBUG",

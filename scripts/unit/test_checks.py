@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 import unittest
 
-from checks.acceptance import BLOCKED_TASK, judge, log_reading_cases, read_log, restarting_cases
+from checks.acceptance import ALLOWED_REPORTS, judge, log_reading_cases, read_log, restarting_cases
 from checks.ktap import KtapReader, Reader, Tally, UnitTestReader
 from checks.suites import Header, Variant, parse_header
 from lablib.kernellog import KernelLog
@@ -72,7 +72,7 @@ class AcceptanceTest(unittest.TestCase):
         self.assertEqual(log_reading_cases(script), {"0", "2"})
 
     def test_a_stalled_task_does_not_stop_the_node_but_a_crash_does(self) -> None:
-        log = KernelLog([BLOCKED_TASK])
+        log = KernelLog(ALLOWED_REPORTS)
         log.add("[  250.1] INFO: task truncate:5597 blocked for more than 61 seconds.")
         self.assertFalse(log.last_is_grave())
         log.add("[  251.1] LustreError: 7:0:(a.c:1:f()) LBUG")
