@@ -123,8 +123,9 @@ killed_by()
 reset_and_link()
 {
 	make_scratch
-	lab_run --shared "$SCRATCH" "$GUEST" reset_and_link
+	lab_run --shared "$SCRATCH" --logs "$SCRATCH/logs" "$GUEST" reset_and_link
 	assert_eq "$(<"$SCRATCH/boots1") $(<"$SCRATCH/boots2")" "1 2" "the last boots"
+	assert_eq "$(cd "$SCRATCH/logs" && echo *)" "node1.log node2.log" "the kernels' logs"
 }
 
 # As a kernel without 9p does. A reset must not lose the servers, and nothing may outlive the lab.

@@ -15,7 +15,7 @@ from pathlib import Path
 from lablib.cache import BUILD, CHECKOUT, SCRIPTS
 from lablib.child import spawn
 from lablib.errors import LabError, say
-from lablib.kernellog import BLOCKED_TASK
+from lablib.kernellog import BLOCKED_TASK, KernelLog
 
 from .check import LAB, Check
 from .ktap import KtapReader
@@ -39,6 +39,8 @@ _EXCLUDED = re.compile(r"^ SKIP: \S+ test_(\w+) skipping ", re.MULTILINE)
 _KERNEL_ARGS = "mitigations=off clearcpuid=erms,fsrm"
 # The lab stops a node on which a task is blocked for a minute, but cases stall servers for longer.
 ALLOWED_REPORTS = (BLOCKED_TASK,)
+# A frame of a stack trace. Those with a question mark are stale words on the stack.
+_OUR_FRAME = re.compile(r"^ *(?:RIP: )?[^?\s]\S*\+0x\S+ \[ko2iblnd[] ]")
 
 # PASS, FAIL or SKIP, by case.
 Results = dict[str, str]
@@ -58,6 +60,14 @@ def read_log(log: str) -> Results:
     for begun, verdict, ended in _EVENT.findall(log):
         results[begun or ended] = verdict or "FAIL"
     return results
+
+
+def blames_driver(kernel_log: str) -> bool:
+    """Tell whether the driver is on the stack in any report, that of a blocked task included."""
+    log = KernelLog([])
+    for line in kernel_log.splitlines():
+        log.add(line)
+    return any(_OUR_FRAME.match(line) for report in log.reports() for line in report)
 
 
 def _cases_calling(script: str, functions: set[str]) -> set[str]:
@@ -99,7 +109,7 @@ def _run(args: Namespace, options: list[str], driver: str, cases: list[str]) -> 
         shared = _logs(args.suite, driver) / f"from-{cases[0]}"
         shared.mkdir(parents=True)
         command = [LAB, "run", "--nodes=1", "--rails=2", "--memory=6G", f"--shared={shared}"]
-        command += [f"--lustre={args.lustre}", f"--append={_KERNEL_ARGS}"]
+        command += [f"--logs={shared}", f"--lustre={args.lustre}", f"--append={_KERNEL_ARGS}"]
         command += [*(f"--allow-log={report}" for report in ALLOWED_REPORTS), *options]
         command += [str(_GUEST), driver, args.suite, *cases]
         with (
@@ -118,7 +128,7 @@ def _run(args: Namespace, options: list[str], driver: str, cases: list[str]) -> 
         if not begun:
             break
         # The lab's verdict is of no use, since Lustre itself draws warnings.
-        if driver == "rust" and "[ko2iblnd]" in (shared / "lab.log").read_text(errors="replace"):
+        if driver == "rust" and blames_driver((shared / "node1.log").read_text()):
             raise LabError(f"the kernel reported a fault in this driver; see {shared}")
         cases = cases[begun[-1] + 1 :]
     return results

@@ -139,6 +139,7 @@ def _node_options(parser: ArgumentParser) -> None:
     add("--spare-nic", action="store_true", help="add spare0, unconfigured, on eth0's segment")
     add("--capture", type=_path, metavar="FILE", help="record node 1's eth0 as a pcap file")
     add("--shared", type=_path, metavar="DIR", help="use DIR as $SHARED, and keep it")
+    add("--logs", type=_path, metavar="DIR", help="write the kernels' logs to DIR")
     add("--timeout", type=between(1, 10**7), metavar="SECONDS", help="fail after this long")
     _repeatable(parser, "--append", str, "WORDS", "add to the kernel's command line")
     _repeatable(parser, "--allow-log", regex, "REGEX", "a kernel warning that is expected")

@@ -127,7 +127,8 @@ def run(args: Namespace) -> int:
         raise LabError(f"this run needs {what}")
     archive = _archive(config, args)
     with ExitStack() as cleanup:
-        current = session.Session(args.nodes, stage.new_logs(), args.allow_log, args.timeout)
+        logs = args.logs or stage.new_logs()
+        current = session.Session(args.nodes, logs, args.allow_log, args.timeout)
         for number, host in enumerate(config.members[: args.nodes], 1):
             machine = Remote(config.ssh, host, number, archive)
             cleanup.callback(machine.kill)

@@ -34,6 +34,7 @@ class Session:
     def __init__(
         self, count: int, logs: Path, allow_log: list[str], timeout: int | None, shell: bool = False
     ) -> None:
+        logs.mkdir(parents=True, exist_ok=True)
         self._logs = logs
         self._allow_log = allow_log
         self._timeout = timeout

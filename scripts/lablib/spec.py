@@ -42,6 +42,7 @@ class RunSpec:
     lustre: Path | None
     bind: list[Path]
     shared: Path | None
+    logs: Path | None
     env: list[tuple[str, str]]
     # How they are judged
     timeout: int | None

@@ -25,8 +25,9 @@ class Stage:
 
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
-        self.logs = new_logs()
-        self.files = self.logs / "stage"
+        self._directory = new_logs()
+        self.logs = spec.logs or self._directory
+        self.files = self._directory / "stage"
         self.shared = spec.shared or self.files / "shared"
 
     def files_of(self, kernel: Kernel) -> Path:
@@ -140,8 +141,8 @@ class Stage:
     def clean(self) -> None:
         """Remove everything but the logs."""
         shutil.rmtree(self.files, ignore_errors=True)
-        if not any(self.logs.iterdir()):
-            self.logs.rmdir()
+        if not any(self._directory.iterdir()):
+            self._directory.rmdir()
 
 
 def new_logs() -> Path:

@@ -1,7 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 import unittest
 
-from checks.acceptance import ALLOWED_REPORTS, judge, log_reading_cases, read_log, restarting_cases
+from checks.acceptance import (
+    ALLOWED_REPORTS,
+    blames_driver,
+    judge,
+    log_reading_cases,
+    read_log,
+    restarting_cases,
+)
 from checks.ktap import KtapReader, Reader, Tally, UnitTestReader
 from checks.suites import Header, Variant, parse_header
 from lablib.kernellog import KernelLog
@@ -77,6 +84,16 @@ class AcceptanceTest(unittest.TestCase):
         self.assertFalse(log.last_is_grave())
         log.add("[  251.1] LustreError: 7:0:(a.c:1:f()) LBUG")
         self.assertTrue(log.last_is_grave())
+
+    def test_the_driver_is_blamed_only_for_reports_with_its_frames(self) -> None:
+        blocked = "[ 250.1] INFO: task lnetctl:55 blocked for more than 61 seconds.\n[ 250.2] "
+        frame = " _RNvCs1_8ko2iblnd8shutdown+0x4c/0x90 [ko2iblnd]\n"
+        others = "[ 9.1] WARNING: CPU: 0 PID: 1\n[ 9.2] ---[ end trace 0 ]---\n" * 5
+        self.assertTrue(blames_driver(others + blocked + frame))
+        self.assertTrue(blames_driver(f"[ 1.1] Oops: 0000\n[ 1.2] RIP: 0010:{frame.lstrip()}"))
+        self.assertFalse(blames_driver(f"{blocked} ?{frame}"))
+        self.assertFalse(blames_driver(f"{blocked} osc_punch+0x4c/0x90 [osc]\n"))
+        self.assertFalse(blames_driver(f"{others}[ 250.2] {frame}"))
 
     def test_only_the_control_excuses_a_case(self) -> None:
         self.assertEqual(judge("FAIL", "PASS"), ("ok", ""))
