@@ -16,6 +16,7 @@ source "$SELFTESTS/lib/routed.sh"
 dead_rail()
 {
 	lnet_up "rust c c" timeout=5 peer_credits=32
+	leave_old_c_running
 	lnet_add o2ib eth0
 	lnet_add o2ib1 eth1
 	barrier
@@ -84,7 +85,7 @@ behind_a_router()
 
 shape eth0
 shape eth1
-test_case "a dead rail is found, and sound ones raise no alarm" dead_rail
 test_case "the wrong interface answers ARP" peers_arp
 test_case "a NID behind a router, and a route that is down" behind_a_router
+test_case "a dead rail is found, and sound ones raise no alarm" dead_rail
 run_cases
