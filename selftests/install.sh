@@ -103,6 +103,19 @@ objtool_is_heeded()
 	assert_match "$(<"${module%/*}/.ko2iblnd.o.cmd")" 'strict-objtool .*--ibt'
 }
 
+# An ordinary user cannot write there, and kbuild before Linux 6.13 runs its commands there.
+headers_stay_untouched()
+{
+	local kdir module
+
+	kdir=$("$LAB" exec --kernel debian-6.12 printenv KDIR)
+	module=$("$LAB" build --only module --kernel debian-6.12)
+	rm "${module%/*}/rust/compat/driver.o"
+	make_scratch
+	"$LAB" build --only module --kernel debian-6.12 >/dev/null
+	assert_eq "$(find "$kdir/" -newer "$SCRATCH")" "" "what the build changed"
+}
+
 kbuild_checks_too()
 {
 	make_scratch
@@ -241,6 +254,7 @@ test_case "no .rmeta files" stands_in "it lacks the kernel's compiled Rust crate
 test_case "another rustc" stands_in ".*another rustc.*kernel's: rustc 1.99.0.*This one: +rustc 1" \
 	edit_config 's/\(RUSTC_VERSION_TEXT=\).*/\1rustc 1.99.0/'
 test_case "whatever objtool says fails the build" objtool_is_heeded
+test_case "the build writes nothing among the kernel's headers" headers_stay_untouched
 test_case "no rustc or bindgen" missing_tools
 test_case "kbuild alone checks too" kbuild_checks_too
 test_case "uninstall removes all that was installed" round_trip
