@@ -89,7 +89,8 @@ device_fails()
 	defer raise port_active
 	wait_for 60 interface_has device none
 	interface_has link down
-	logged "eth0 is unusable: its RDMA device has reported a fatal error"
+	# A query of the port can fail before the event arrives.
+	logged "eth0 is (still )?unusable: its RDMA device has reported a fatal error"
 	counter_is adapter fatal 1
 	assert_fails '"cause":"device_gone"' o2ibctl ping "$PEER" --json
 	raise port_active

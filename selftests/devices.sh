@@ -89,6 +89,10 @@ address_goes()
 	ip address del 192.0.2.1/24 dev eth0
 	wait_for 60 interface_has link down
 	logged "eth0 is unusable: its address is gone"
+	lab-link eth0 down
+	defer lab-link eth0 up
+	wait_for 60 logged "eth0 is still unusable: the link is down"
+	lab-link eth0 up
 	ip address add 192.0.2.1/24 dev eth0
 	wait_for 60 interface_has link up
 	mend_rxe

@@ -57,17 +57,10 @@ impl<I: DevUser> Dev<I> {
 
     /// Takes up the device that has the address, unless it has one.
     fn take_up_device(self: &Arc<Self>, control: &mut Control<I>) {
-        if let Err(before) = control.binding {
+        if control.binding.is_err() {
             control.binding = self.bind();
-            match &control.binding {
-                Ok(new) => {
-                    log::problem!("{}: now on RDMA device {}", self.name(), new.hca.device())
-                }
-                // The link is unusable already, so nothing else would tell of the new reason.
-                Err(why) if *why != before && self.link().1.is_some() => {
-                    log::problem!("{} is still unusable: {why}", self.name())
-                }
-                Err(_) => {}
+            if let Ok(new) = &control.binding {
+                log::problem!("{}: now on RDMA device {}", self.name(), new.hca.device());
             }
         }
 
@@ -84,7 +77,7 @@ impl<I: DevUser> Dev<I> {
         }
     }
 
-    /// Tells the upper layers if the link has become usable or unusable.
+    /// Tells the upper layers if the link has become usable or unusable, and logs each new reason.
     pub(super) fn judge_link(&self, control: &Control<I>) {
         let link = self.find_link();
         let attached = self.interfaces().all(|it| it.is_attached());
@@ -100,14 +93,18 @@ impl<I: DevUser> Dev<I> {
 
         let mut view = self.view.lock();
         view.link = link.unwrap_or(Link::absent(view.link.name));
-        if core::mem::replace(&mut view.trouble, trouble).is_none() == trouble.is_none() {
-            return;
-        }
+        let before = core::mem::replace(&mut view.trouble, trouble);
         drop(view);
 
-        match trouble {
-            Some(trouble) => log::problem!("{} is unusable: {trouble}", self.name()),
-            None => log::problem!("{} is usable again", self.name()),
+        match (before, trouble) {
+            _ if before == trouble => return,
+            // The first sign may not be the cause: a failed device's port is down, too.
+            (Some(_), Some(trouble)) => {
+                log::problem!("{} is still unusable: {trouble}", self.name());
+                return;
+            }
+            (None, Some(trouble)) => log::problem!("{} is unusable: {trouble}", self.name()),
+            (_, None) => log::problem!("{} is usable again", self.name()),
         }
         for interface in self.interfaces() {
             interface.link_changed(trouble.is_none());

@@ -5,7 +5,7 @@
 use super::binding::Unbound;
 use core::fmt;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Trouble {
     NoNetdev,
     LinkDown,
