@@ -213,10 +213,18 @@ gpu_sink_of_an_immediate()
 	expect 2 '192.0.2.1@o2ib sent data for GPU memory without RDMA'
 }
 
+# kernel_takes POLICY
+kernel_takes()
+{
+	[[ $1 != p2p ]] || grep -qw pci_alloc_p2pmem /proc/kallsyms ||
+		skip "the kernel lacks CONFIG_PCI_P2PDMA"
+}
+
 # device_memory_moves POLICY
 # Only the stand-in for the GPU's driver knows where a GPU buffer's bytes are.
 device_memory_moves()
 {
+	kernel_takes "$1"
 	both_up
 	mock policy gpu_driver $GPU_DRIVER_MAPS
 	mock policy "$1" 1
@@ -246,6 +254,7 @@ device_memory_fails()
 {
 	local op
 
+	kernel_takes "$1"
 	both_up
 	mock policy gpu_driver "$2"
 	on_node 1 mock policy "$1" 1

@@ -161,7 +161,7 @@ static struct lnet_msg *new_msg(const char *what, size_t len, bool is_sink)
 	msg->what = what;
 	msg->is_sink = is_sink;
 	msg->is_gpu = policy.gpu;
-	msg->is_p2p = policy.p2p && !policy.gpu && o2ib_imitated;
+	msg->is_p2p = IS_ENABLED(CONFIG_PCI_P2PDMA) && policy.p2p && !policy.gpu && o2ib_imitated;
 	*pages = (struct o2ib_lnet_pages){
 		msg->vecs, 0, policy.offset % PAGE_SIZE, min_t(size_t, len, SZ_1M)
 	};
