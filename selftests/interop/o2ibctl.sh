@@ -73,9 +73,11 @@ overridden()
 	lnetctl export --backup >/tmp/lnet.conf
 	finds_only warning:option_overridden 'lnet.conf:[0-9]+, which gives o2ib 16' \
 		--lnet-conf /tmp/lnet.conf
-	# lnetctl really cannot read what doctor says that it can't.
 	sed -i 's/^ \{8\}/\t/' /tmp/lnet.conf
-	assert_fails 'token|tab' lnetctl import --show /tmp/lnet.conf
+	# lnetctl really cannot read what doctor says that it can't. That of 2.15 loops for ever.
+	if lustre_is_from 2.16; then
+		assert_fails 'token|tab' lnetctl import --show /tmp/lnet.conf
+	fi
 	diagnoses problem:option_syntax 'indented by tabs.*gives o2ib 16' --lnet-conf /tmp/lnet.conf
 }
 
