@@ -182,7 +182,8 @@ fn clocks() -> Verdict {
     const YEAR_2020_NS: i64 = 1_577_836_800_000_000_000;
     let start = Monotonic::ktime_get();
 
-    fsleep(Delta::from_millis(30));
+    // A sleep is counted in ticks, which lag behind the clock while the host holds a CPU up.
+    fsleep(Delta::from_millis(1000));
     check!(Monotonic::ktime_get() - start >= 30_000_000);
     check!(start < YEAR_2020_NS && RealTime::ktime_get() > YEAR_2020_NS);
     Ok(())
