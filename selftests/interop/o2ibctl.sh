@@ -74,8 +74,8 @@ overridden()
 	finds_only warning:option_overridden 'lnet.conf:[0-9]+, which gives o2ib 16' \
 		--lnet-conf /tmp/lnet.conf
 	sed -i 's/^ \{8\}/\t/' /tmp/lnet.conf
-	# lnetctl really cannot read what doctor says that it can't. That of 2.15 loops for ever.
-	if lustre_is_from 2.16; then
+	# lnetctl really cannot read what doctor says that it can't. Before 2.17 it never returns.
+	if lustre_is_from 2.17; then
 		assert_fails 'token|tab' lnetctl import --show /tmp/lnet.conf
 	fi
 	diagnoses problem:option_syntax 'indented by tabs.*gives o2ib 16' --lnet-conf /tmp/lnet.conf
