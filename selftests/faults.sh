@@ -53,6 +53,8 @@ readonly DEPEND_ON_TIMING=(
 	"lnd/pool.rs try_box(waiter)"
 	"cq/buffers.rs fault::check"
 	"peer/mod.rs try_box(pending)"
+	"lnd/cpt.rs mem::filled(list.len()"
+	"lnd/cpus.rs KVVec::with_capacity(self.ids.len()"
 )
 
 depends_on_timing()
