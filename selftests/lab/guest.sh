@@ -46,6 +46,7 @@ carrier_is()
 
 reset_and_link()
 {
+	assert_eq "$(</sys/class/net/eth0/operstate)" up "the link's state as the script starts"
 	echo "$BOOT" >"$SHARED/boots$NODE"
 	if ((NODE == 2 && BOOT == 1)); then
 		touch /etc/modprobe.d/before-reset.conf
