@@ -134,6 +134,16 @@ address_gone()
 	assert_fails "This node's $SELF is down" o2ibctl survey "$PEER" --timeout 1
 }
 
+# As while 802.1X authenticates it.
+dormant()
+{
+	defer wait_for 60 grep -qx up /sys/class/net/eth0/operstate
+	defer ip link set eth0 state up
+	ip link set eth0 state dormant
+	wait_for 60 interface_has link down
+	finds_only problem:interface_down "$SELF is down: its link has a carrier, but.*operstate" "$PEER"
+}
+
 # prefixes_disagree ADDRESS_OF_NODE_1 ADDRESS_OF_NODE_2 LEVEL:CHECK REGEX
 prefixes_disagree()
 {
@@ -182,6 +192,7 @@ test_case "a port's errors rise" staged port_errors
 test_case "only a bulk transfer waits for a hung peer" staged hung_peer
 test_case "two interfaces share a subnet" staged shared_subnet
 test_case "the interface's address is gone" staged address_gone
+test_case "the link has a carrier, and is dormant" staged dormant
 test_case "this node's prefix leaves the peer out" prefixes_disagree 192.0.2.1/25 192.0.2.200/24 \
 	warning:prefix_mismatch 'outside the subnet of 192.0.2.1/25 on eth0'
 test_case "the peer's prefix leaves this node out" prefixes_disagree 192.0.2.1/24 192.0.2.200/25 \

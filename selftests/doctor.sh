@@ -25,7 +25,7 @@ up_with()
 healthy()
 {
 	standalone_up
-	FINDINGS=$(o2ibctl doctor "$PEER")
+	FINDINGS=$(o2ibctl doctor "$PEER") || fail "doctor found a fault: $FINDINGS"
 	# The debug kernel is slow enough to draw the warning about a slow path.
 	[[ $KERNEL_FLAVOUR != debug ]] || FINDINGS=$(grep -v 'warning .* far slower' <<<"$FINDINGS")
 	assert_no_match "$FINDINGS" 'PROBLEM|warning|unknown'

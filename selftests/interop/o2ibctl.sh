@@ -34,7 +34,7 @@ commands()
 	assert_match "$(o2ibctl stats)" 'on eth0 .rdma0., link up, lnet host'
 	assert_eq "$(o2ibctl set timeout=20)" timeout=20
 	o2ibctl stats --prometheus | promtool check metrics
-	FINDINGS=$(o2ibctl doctor "$OTHER")
+	FINDINGS=$(o2ibctl doctor "$OTHER") || fail "doctor found a fault: $FINDINGS"
 	assert_no_match "$FINDINGS" 'PROBLEM|warning|unknown'
 	assert_fails '192.0.2.9@o2ib +absent.*1 of 2' o2ibctl survey '192.0.2.[2,9]'
 }

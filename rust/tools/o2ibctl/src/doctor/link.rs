@@ -117,6 +117,12 @@ fn explain(reason: &str, interface: &Interface) -> (String, String) {
                 "find that with rdma resource show cm_id, and stop it".into(),
             )
         }
+        // Its carrier has been checked already.
+        "link_down" => (
+            "its link has a carrier, but is not yet in operation",
+            "run doctor again in a moment; if the interface's operstate stays dormant, look at \
+             what holds it there, such as 802.1X",
+        ),
         "port_down" => (
             "its RDMA port is not active",
             "check rdma link; on InfiniBand, that a subnet manager runs",
