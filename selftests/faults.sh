@@ -53,16 +53,21 @@ readonly DEPEND_ON_TIMING=(
 	"lnd/pool.rs try_box(waiter)"
 	"cq/buffers.rs fault::check"
 	"peer/mod.rs try_box(pending)"
+)
+# Every run comes to these once, and again if it lasts long enough.
+readonly PERIODIC=(
 	"lnd/cpt.rs mem::filled(list.len()"
 	"lnd/cpus.rs KVVec::with_capacity(self.ids.len()"
 )
 
+# depends_on_timing SITE TURN
 depends_on_timing()
 {
-	local name text
+	local name text names=("${DEPEND_ON_TIMING[@]}")
 
+	(($2 == 0)) || names+=("${PERIODIC[@]}")
 	text=$(sed -n "${1#*:}p" "$(find "$CHECKOUT/rust" -path "*/${1%:*}" -not -path '*/tools/*')")
-	for name in "${DEPEND_ON_TIMING[@]}"; do
+	for name in "${names[@]}"; do
 		[[ ${1%:*} != "${name%% *}" || $text != *"${name#* }"* ]] || return 0
 	done
 	echo "$1 was never failed:$text" >&2
@@ -111,7 +116,7 @@ sweep()
 		done
 		if logged "injecting a fault at ${site}([^0-9]|$)"; then
 			injected=$((injected + 1))
-		elif ! depends_on_timing "$site"; then
+		elif ! depends_on_timing "$site" "$1"; then
 			missed=$((missed + 1))
 		fi
 	done 3</tmp/sites
