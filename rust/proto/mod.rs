@@ -23,6 +23,7 @@ pub mod gather;
 pub mod handshake;
 pub mod health;
 pub mod lnet;
+pub mod moderation;
 pub mod nid;
 pub mod peer;
 pub mod placement;

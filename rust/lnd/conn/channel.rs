@@ -21,6 +21,7 @@ use crate::{
         gather::Gatherer,
         handshake::ConnConfig,
         health::Cause,
+        moderation::Activity,
         replies::{self, PendingReplies, Slot},
         wire::{self, Flags},
     },
@@ -56,6 +57,8 @@ pub(super) struct Channel<O: ConnOwner> {
     pub(super) qp: ConnQp<O>,
     pub(super) engine: Engine<TxBox<O>, RxBox<O>>,
     pub(super) gatherer: Gatherer,
+    /// What its poller has yet to hear of.
+    pub(super) activity: Activity,
     pub(super) mtu: u32,
     /// What arrived before the handshake was seen to end.
     pub(super) early: Fifo<Rx<Conn<O>>>,
@@ -97,6 +100,7 @@ impl<O: ConnOwner> Channel<O> {
                 PendingReplies::new(slots, task::random()),
             ),
             gatherer: Gatherer::default(),
+            activity: Activity::default(),
             mtu,
             early: Fifo::default(),
             held_back: Fifo::default(),

@@ -41,7 +41,10 @@ pub(super) fn trace_completion<M: Memory>(conn: u64, head: &Tx<M>, status: SendS
 impl<O: ConnOwner> Channel<O> {
     /// Leaves the posting of `tx` to the poller, if it is worth waiting for others to join it.
     pub(super) fn gather(&mut self, conn: &Arc<Conn<O>>, tx: &TxBox<O>) {
-        if params::bundle() == 0 || engine::Tx::<RxBox<O>>::is_large(tx) {
+        let is_large = engine::Tx::<RxBox<O>>::is_large(tx);
+
+        self.activity.has_bulk |= is_large;
+        if is_large || params::bundle() == 0 {
             return;
         }
 

@@ -13,6 +13,7 @@ use crate::{
         cm::{Event, State as Phase},
         engine::Arrival,
         health::{Cause, Violation},
+        moderation::Activity,
         transfer::TransferMode,
         wire::Kind,
     },
@@ -41,14 +42,18 @@ impl<O: ConnOwner> QpOwner for Conn<O> {
         }
     }
 
-    fn unplug(self: &Arc<Self>) {
+    fn unplug(self: &Arc<Self>) -> Activity {
+        let mut activity = Activity::default();
+
         self.update(|state| {
             if let Some(channel) = &mut state.channel {
+                activity = core::mem::take(&mut channel.activity);
                 channel.gatherer.batch_ended(|| Time::now().as_nanos());
                 channel.engine.unplug();
             }
             Ok(())
         });
+        activity
     }
 
     fn flush(self: &Arc<Self>) {
@@ -171,6 +176,7 @@ impl<O: ConnOwner> Channel<O> {
             trace::receive(self.conn, credits, kind);
             self.counters.completions += u64::from(!is_copy);
             self.counters.noops_received += u64::from(kind == Kind::Noop);
+            self.activity.messages += u32::from(!matches!(kind, Kind::Noop | Kind::Part));
         })?;
 
         Ok(match arrival {

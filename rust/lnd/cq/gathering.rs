@@ -3,7 +3,8 @@
 //! Connections whose small messages [gather](crate::proto::gather) for one doorbell.
 //!
 //! A sender lists such a connection, and the poller flushes it in its next run. A completion on any
-//! connection brings that about, or else an alarm.
+//! connection brings that about, or else an alarm. The same alarm ends the poller's
+//! [pauses](crate::proto::moderation).
 
 use super::{QpOwner, SharedCq, BATCH};
 use crate::os::{alarm::Alarm, mem, time::Time};
@@ -33,6 +34,14 @@ impl<C: QpOwner> Gathering<C> {
         })
     }
 
+    /// Has the poller run by `when`.
+    fn wake_by(&mut self, when: Time) {
+        if self.due.is_none_or(|due| when < due) {
+            self.due = Some(when);
+            self.alarm.set(when);
+        }
+    }
+
     /// Moves its connections to `empty`, for the poller to flush.
     pub(super) fn hand_over(&mut self, empty: &mut Conns<C>) {
         if self.due.take().is_some() {
@@ -53,10 +62,17 @@ impl<C: QpOwner> SharedCq<C> {
         if gathering.conns.push_within_capacity(conn.clone()).is_err() {
             return false;
         }
-        if gathering.due.is_none_or(|due| when < due) {
-            gathering.due = Some(when);
-            gathering.alarm.set(when);
-        }
+        gathering.wake_by(when);
         true
+    }
+
+    /// Has the poller run by `when`, though its completion queue is not armed.
+    pub(super) fn pause_until(&self, when: Time) {
+        let inner = &mut *self.inner.lock();
+
+        inner.summary.pauses += 1;
+        if let Some(gathering) = &mut inner.gathering {
+            gathering.wake_by(when);
+        }
     }
 }

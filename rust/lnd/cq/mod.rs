@@ -28,6 +28,7 @@ use crate::{
     os::{mem, work},
     proto::{
         health::{Cause, Fault},
+        moderation::Activity,
         placement::CqLoad,
     },
     rdma::{Completion, Cq, Srq, WcError},
@@ -61,7 +62,8 @@ pub(crate) trait QpOwner: Send + Sync + Sized + 'static {
     /// Keeps other threads from posting until [`unplug`](Self::unplug) does it for them.
     fn plug(&self);
 
-    fn unplug(self: &Arc<Self>);
+    /// Returns what the connection has done since the last call.
+    fn unplug(self: &Arc<Self>) -> Activity;
 
     /// Posts the messages that have [gathered](SharedCq::flush_by).
     fn flush(self: &Arc<Self>);
@@ -127,6 +129,7 @@ pub(super) struct Summary {
     pub(super) wakeups: u64,
     pub(super) polls: u64,
     pub(super) completions: u64,
+    pub(super) pauses: u64,
 }
 
 impl Summary {

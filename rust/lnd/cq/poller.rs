@@ -13,9 +13,15 @@ use crate::{
     os::{
         cpu, fault, log,
         mem::{self, NoIo},
+        params,
+        time::Time,
         work::{self, Task, WorkQueue},
     },
-    proto::{errno::Described, health::Fault},
+    proto::{
+        errno::Described,
+        health::Fault,
+        moderation::{Activity, Moderator},
+    },
     rdma::{Batch, Completion, CqHandler},
 };
 use kernel::{prelude::*, sync::Arc, workqueue::WorkItem};
@@ -31,6 +37,16 @@ pub(super) struct Poller<C: QpOwner> {
     touched: KVec<(usize, Arc<C>)>,
     /// Those whose messages have gathered.
     gathered: Conns<C>,
+    moderator: Moderator,
+}
+
+/// What follows a poll.
+enum Next {
+    /// The queue may hold more.
+    Poll,
+    Arm,
+    /// For so many nanoseconds.
+    Pause(u64),
 }
 
 impl<C: QpOwner> Unpin for Poller<C> {}
@@ -42,6 +58,7 @@ impl<C: QpOwner> Poller<C> {
             batch: Batch::new(BATCH)?,
             touched: mem::allocate(|| KVec::with_capacity(BATCH, GFP_KERNEL))?,
             gathered: gathering::no_conns()?,
+            moderator: Moderator::default(),
         })
     }
 }
@@ -68,7 +85,7 @@ impl<C: QpOwner> SharedCq<C> {
             .inspect(|conn| conn.plug())
     }
 
-    /// Handles one batch of completions. Returns whether the queue was emptied.
+    /// Handles one batch of completions.
     fn poll(
         &self,
         Poller {
@@ -76,9 +93,13 @@ impl<C: QpOwner> SharedCq<C> {
             batch,
             touched,
             gathered,
+            moderator,
         }: &mut Poller<C>,
         woken: bool,
-    ) -> bool {
+    ) -> Next {
+        let now = || Time::now().as_nanos();
+
+        moderator.polling(now);
         let mut inner = self.inner.lock();
         let draining = inner.draining;
 
@@ -117,8 +138,9 @@ impl<C: QpOwner> SharedCq<C> {
 
             log::problem!("refilling a shared receive queue failed with {error}");
         }
+        let mut found = Activity::default();
         for (_, conn) in touched.drain_all() {
-            conn.unplug();
+            found += conn.unplug();
         }
         for conn in gathered.drain_all() {
             conn.flush();
@@ -134,7 +156,16 @@ impl<C: QpOwner> SharedCq<C> {
             inner.draining -= draining;
             inner.summary.taken -= draining;
         }
-        count < BATCH
+        drop(inner);
+
+        let pause = match params::cq_moderation() {
+            0 => None,
+            _ => moderator.polled(now, found),
+        };
+        match count {
+            BATCH => Next::Poll,
+            _ => pause.map_or(Next::Arm, Next::Pause),
+        }
     }
 }
 
@@ -150,8 +181,10 @@ impl<C: QpOwner> WorkItem for SharedCq<C> {
         fault::stall("poll");
         this.check_faults();
         for round in 0..BUDGET {
-            if this.poll(poller, round == 0) && !poller.queues.cq.arm() {
-                return;
+            match this.poll(poller, round == 0) {
+                Next::Pause(nanos) => return this.pause_until(Time::now().after_nanos(nanos)),
+                Next::Arm if !poller.queues.cq.arm() => return,
+                Next::Arm | Next::Poll => {}
             }
         }
         work::wake(&this);

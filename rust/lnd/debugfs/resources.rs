@@ -98,6 +98,7 @@ pub(super) fn pollers<U: Upper>(interface: &Interface<U>, out: &mut Text<'_>) ->
                 wakeups = summary.wakeups,
                 polls = summary.polls,
                 completions = summary.completions,
+                pauses = summary.pauses,
             )?;
             writeln!(out)?;
         }

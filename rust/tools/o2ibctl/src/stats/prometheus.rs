@@ -63,6 +63,7 @@ const POOL: &[Metric] = &[
 const POLLER: &[Metric] = &[
     ("wakeups", "wakeups_total", "Times that the poller was woken"),
     ("completions", "completions_total", "Completions handled"),
+    ("pauses", "pauses_total", "Times that the poller paused, for CQ moderation"),
 ];
 
 const EVENT: &[Metric] = &[(

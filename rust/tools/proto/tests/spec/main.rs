@@ -13,6 +13,7 @@ mod gather;
 mod handshake;
 mod health;
 mod lnet;
+mod moderation;
 mod peer;
 mod placement;
 mod pool;
