@@ -10,8 +10,6 @@
 //!
 //! Times are in nanoseconds. The clock is read only while sampling or pausing.
 
-use core::ops::AddAssign;
-
 /// A pause lasts as long as so many messages took to arrive, and at least half of that.
 const BATCH: u64 = 12;
 /// One RPC never brings so many messages at once. Sampling starts only when a poll finds them.
@@ -46,8 +44,9 @@ pub struct Activity {
     pub has_bulk: bool,
 }
 
-impl AddAssign for Activity {
-    fn add_assign(&mut self, other: Self) {
+impl Activity {
+    /// Adds that of another connection.
+    pub fn merge(&mut self, other: Self) {
         self.messages = self.messages.saturating_add(other.messages);
         self.has_bulk |= other.has_bulk;
     }

@@ -140,7 +140,7 @@ impl<C: QpOwner> SharedCq<C> {
         }
         let mut found = Activity::default();
         for (_, conn) in touched.drain_all() {
-            found += conn.unplug();
+            found.merge(conn.unplug());
         }
         for conn in gathered.drain_all() {
             conn.flush();
