@@ -34,6 +34,8 @@ pauses_under_load()
 	done
 	assert_match "$REPLY" '[1-9]'
 	o2ibctl ping "$PEER" --timeout 60 >/dev/null
+	# The peer's ping could add a pause between the two readings.
+	barrier
 	assert_match "$(o2ibctl stats --prometheus)" "poller_pauses_total\{[^}]*\} $(pauses)"
 }
 
