@@ -78,22 +78,16 @@ declined_put()
 		o2ibctl bench "$HIGHER@o2ib" --op put --size 8192 --count 1 --concurrency 1 --bare
 }
 
-# is_refused TIMES
-# Asks for 30 more connections. Over siw the peer may stop early, as siw loses the reason of some
-# refusals.
-is_refused()
-{
-	o2ib-peer --addr "$LOWER" crowd "$DRIVER" --connections 30 --concurrency 8 || true
-	(($(counter reject_sent fatal) >= $1))
-}
-
 log_is_rate_limited()
 {
 	local start=$SECONDS lines
 
 	driver_up require_privileged_port=1
-	wait_for 60 is_refused 60
-	[[ $PROVIDER == siw ]] || counter_is reject_sent fatal 60
+	# siw has no room for the CQs of all at once.
+	for _ in 1 2; do
+		o2ib-peer --addr "$LOWER" crowd "$DRIVER" --connections 30 --concurrency 8 >/dev/null
+	done
+	wait_for 60 counter_is reject_sent fatal 60
 	# Ten lines are let through in each five seconds of the clock.
 	lines=$(dmesg | grep -c "refused a connection")
 	assert_le "$lines" $(((SECONDS - start + 10) * 2)) "the lines"

@@ -169,6 +169,17 @@ joining_needs_the_address()
 	assert_fails "why=fatal" o2ib-peer --addr "$BYSTANDER" "${join[@]}"
 }
 
+# siw drops a reject that arrives together with the close of its socket.
+lost_rejects_are_asked_for_again()
+{
+	driver_up
+	listen "$HIGHER" --reset 3 serve
+	drive "$HIGHER" --size 8 --count 1
+
+	listen "$BYSTANDER" --reset 3 --reject fatal stall
+	assert_fails "reset.*why=fatal" o2ib-peer --addr "$LOWER" connect "$BYSTANDER"
+}
+
 draining_ends()
 {
 	driver_up timeout=3
@@ -200,4 +211,7 @@ test_case "sends wait for withheld credits in version 1" withheld_credits_come_l
 test_case "a restart closes old connections, and an impostor's does not" restart_closes_old_connections
 test_case "a connected NID is joined only from an address that it has" joining_needs_the_address
 test_case "a peer that never finishes draining loses its connection" draining_ends
+if [[ $PROVIDER == siw ]]; then
+	test_case "a request whose reject is lost is made again" lost_rejects_are_asked_for_again
+fi
 run_cases

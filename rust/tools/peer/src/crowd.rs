@@ -90,6 +90,7 @@ impl Crowd {
             match answer {
                 Answer::Granted(_) => tally.links.push(attempt.link),
                 Answer::Rejected(why, _) => *tally.rejects.entry(name(&why)).or_default() += 1,
+                Answer::Reset => *tally.rejects.entry("reset".into()).or_default() += 1,
             }
         }
     }

@@ -18,6 +18,8 @@ use std::{
 
 /// More than a race and a negotiation take.
 const MAX_ATTEMPTS: usize = 32;
+/// The status of every reject on iWARP.
+const RESET: i32 = -libc::ECONNRESET;
 
 /// A field of a CONNREQ or CONNACK to get wrong.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -78,6 +80,9 @@ pub struct Attempt {
 pub enum Answer {
     Granted(Terms),
     Rejected(Why, Packet),
+    /// The listener closed its socket, and no reject was read. siw drops a reject that it finds
+    /// together with the close.
+    Reset,
 }
 
 impl Attempt {
@@ -98,6 +103,7 @@ impl Attempt {
     pub fn answer(&self, us: &Persona) -> Result<Answer> {
         match self.link.id().event(us.deadline())? {
             Some(Event::Established(data)) => self.check(us, data).context("bad CONNACK"),
+            Some(Event::Rejected(RESET, data)) if data.is_empty() => Ok(Answer::Reset),
             Some(Event::Rejected(status, data)) => {
                 let reject = Packet::recognize(data)
                     .with_context(|| format!("rejected by the CM with status {status}"))?;
@@ -122,7 +128,7 @@ impl Attempt {
     }
 }
 
-/// Connects to `target`, adjusting to its rejects. A spoilt request is made only once.
+/// Connects to `target`, adjusting to its rejects. A spoilt request ends at the first reject.
 pub fn dial(us: &Persona, target: Ipv4Addr, spoil: Option<Spoil>) -> Result<Session> {
     let mut offer = us.offer(target);
 
@@ -138,6 +144,10 @@ pub fn dial(us: &Persona, target: Ipv4Addr, spoil: Option<Spoil>) -> Result<Sess
                 return Ok(Session::new(us, attempt.link, terms));
             }
             Answer::Rejected(why, reject) => (why, reject),
+            Answer::Reset => {
+                us.report("reset", json!({}));
+                continue;
+            }
         };
 
         let [depth, frags, _] = REJECT_LIMITS.map(|field| reject.get(field));
@@ -165,6 +175,9 @@ pub struct Manners {
     /// Reject only so many, and accept the next
     #[arg(long, requires = "reject")]
     times: Option<usize>,
+    /// Reject so many requests first with no private data, as if siw had dropped it
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    reset: usize,
     /// Answer no request
     #[arg(long, conflicts_with = "reject")]
     silent: bool,
@@ -242,6 +255,9 @@ impl<'a> Listener<'a> {
             std::iter::repeat(manners.reject).take(manners.times.unwrap_or(usize::MAX));
         let (us, mut unanswered) = (self.us, Vec::new());
 
+        for _ in 0..manners.reset {
+            self.request()?.0.reject(&[])?;
+        }
         loop {
             let (id, request) = self.request()?;
             if manners.silent {
