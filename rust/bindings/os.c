@@ -48,11 +48,9 @@ void o2ib_helper_warn(void)
 	WARN(1, KBUILD_MODNAME " has broken a rule of its own; see the line before\n");
 }
 
-/* Without the check, might_sleep() would only be one more place to reschedule. */
 void o2ib_helper_might_sleep(void)
 {
-	if (IS_ENABLED(CONFIG_DEBUG_ATOMIC_SLEEP))
-		might_sleep();
+	might_sleep();
 }
 
 void o2ib_helper_cond_resched(void)

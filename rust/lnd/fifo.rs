@@ -8,13 +8,18 @@ use crate::os::mem;
 pub(super) use crate::proto::engine::Queue;
 use core::{
     iter,
+    mem::ManuallyDrop,
     ops::{Deref, DerefMut},
 };
 use kernel::prelude::*;
 
 /// A value with room for a link.
+/// The top of a stack. Only a [`Fifo`] links nodes, and it frees them too. So a link needs no
+/// destructor, which would recurse, and cost a call each time that one is set.
+type Link<T> = ManuallyDrop<Option<Boxed<T>>>;
+
 pub(crate) struct Node<T> {
-    next: Option<Boxed<T>>,
+    next: Link<T>,
     value: T,
 }
 
@@ -26,7 +31,7 @@ impl<T> Node<T> {
     #[cfg_attr(ko2iblnd_test, track_caller)]
     pub(super) fn try_box(value: T) -> Result<Boxed<T>, T> {
         match mem::allocate(|| KBox::new_uninit(GFP_KERNEL)) {
-            Ok(room) => Ok(room.write(Self { next: None, value })),
+            Ok(room) => Ok(room.write(Self { next: Link::default(), value })),
             Err(_) => Err(value),
         }
     }
@@ -59,21 +64,21 @@ impl<T> DerefMut for Node<T> {
 /// A first-in, first-out queue made of two stacks. As an iterator it yields its front.
 pub(crate) struct Fifo<T> {
     /// The oldest items, oldest on top.
-    front: Option<Boxed<T>>,
+    front: Link<T>,
     /// The newest items, newest on top.
-    back: Option<Boxed<T>>,
+    back: Link<T>,
     len: usize,
 }
 
-fn push<T>(stack: &mut Option<Boxed<T>>, mut node: Boxed<T>) {
-    node.next = stack.take();
-    *stack = Some(node);
+fn push<T>(stack: &mut Link<T>, mut node: Boxed<T>) {
+    node.next = Link::new(stack.take());
+    *stack = Link::new(Some(node));
 }
 
-fn pop<T>(stack: &mut Option<Boxed<T>>) -> Option<Boxed<T>> {
+fn pop<T>(stack: &mut Link<T>) -> Option<Boxed<T>> {
     let mut node = stack.take()?;
 
-    *stack = node.next.take();
+    *stack = Link::new(node.next.take());
     Some(node)
 }
 
@@ -99,9 +104,11 @@ impl<T> Fifo<T> {
 
     /// Its values, oldest first.
     pub(super) fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        // They all go to the back, and from there to the front.
-        for node in self.take_all() {
-            self.push(node);
+        if self.front.is_some() {
+            // They all go to the back, and from there to the front.
+            for node in self.take_all() {
+                self.push(node);
+            }
         }
         self.front();
 
@@ -131,6 +138,12 @@ impl<T> Fifo<T> {
             }
         }
         taken
+    }
+
+    /// Most queues are empty when they are dropped.
+    #[cold]
+    fn clear(&mut self) {
+        while self.pop().is_some() {}
     }
 }
 
@@ -171,8 +184,8 @@ impl<T> Queue<Boxed<T>> for Fifo<T> {
 impl<T> Default for Fifo<T> {
     fn default() -> Self {
         Self {
-            front: None,
-            back: None,
+            front: Link::default(),
+            back: Link::default(),
             len: 0,
         }
     }
@@ -187,8 +200,10 @@ impl<T> Iterator for Fifo<T> {
 }
 
 impl<T> Drop for Fifo<T> {
+    #[inline]
     fn drop(&mut self) {
-        // One at a time: dropping a whole stack would recurse.
-        while self.pop().is_some() {}
+        if !self.is_empty() {
+            self.clear();
+        }
     }
 }

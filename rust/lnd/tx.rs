@@ -192,8 +192,8 @@ impl<M: Memory> Tx<M> {
         self.mr.as_ref().is_some_and(|mr| mr.is_open())
     }
 
-    /// Counts it, now that it is over.
-    pub(super) fn count_in(&self, traffic: &mut Counters) {
+    /// Counts it, as it is over `now`.
+    pub(super) fn count_in(&self, traffic: &mut Counters, now: Time) {
         let mapped = self.mr.as_ref().filter(|mr| mr.memory().is_some());
 
         match self.state.status {
@@ -208,7 +208,7 @@ impl<M: Memory> Tx<M> {
         traffic.remote_invalidations += u64::from(self.remotely_invalidated);
         if let (Ok(_), Some(born)) = (self.state.status, self.born) {
             traffic.messages_sent += 1;
-            traffic.latency.record(Time::now().nanos_since(born));
+            traffic.latency.record(now.nanos_since(born));
         }
     }
 

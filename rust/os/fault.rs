@@ -69,7 +69,11 @@ mod enabled {
 
     /// Sleeps while `test_stall` is `point`.
     pub(crate) fn stall(point: &str) {
-        let is_named = || text(&params::test_stall()) == Some(point);
+        // The benchmark counts a test build's instructions, so the usual answer must be cheap.
+        let is_named = || match params::test_stall() {
+            [0, ..] => false,
+            name => text(&name) == Some(point),
+        };
 
         if is_named() {
             log::info!("stalling at {point}");

@@ -137,11 +137,11 @@ impl<'a> Span<'a> {
 
         let mut iter = MaybeUninit::<c::iov_iter>::uninit();
         let (vecs, count) = (self.vecs.as_ptr(), self.vecs.len());
-        // SAFETY: By the type invariant the vectors hold this many bytes. The first call
-        // initializes the iterator.
-        unsafe {
-            c::iov_iter_bvec(iter.as_mut_ptr(), way, vecs, count, self.offset + len);
-            c::iov_iter_advance(iter.as_mut_ptr(), self.offset);
+        // SAFETY: By the type invariant the vectors hold this many bytes.
+        unsafe { c::iov_iter_bvec(iter.as_mut_ptr(), way, vecs, count, self.offset + len) };
+        if self.offset > 0 {
+            // SAFETY: The iterator has just been initialized, with more bytes than that.
+            unsafe { c::iov_iter_advance(iter.as_mut_ptr(), self.offset) };
         }
         (copy(iter.as_mut_ptr()) == len).then_some(()).ok_or(EFAULT)
     }

@@ -19,8 +19,11 @@ pub(crate) fn is_dying() -> bool {
 /// Marks a function that sleeps only at times, so that a debug kernel reports every call from a
 /// context that may not.
 pub(crate) fn might_sleep() {
-    // SAFETY: This only looks at the current task.
-    unsafe { bindings::might_sleep() };
+    // Without the check, it would only be one more place to reschedule.
+    if cfg!(CONFIG_DEBUG_ATOMIC_SLEEP) {
+        // SAFETY: This only looks at the current task.
+        unsafe { bindings::might_sleep() };
+    }
 }
 
 /// Lets other tasks run, if any is due to. May sleep.

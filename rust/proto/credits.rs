@@ -156,6 +156,7 @@ impl CreditState {
     }
 
     /// The queue to post from next, if any may be.
+    #[inline]
     pub fn next(&self, queued: Queued) -> Option<Source> {
         if self.sends >= self.max_sends {
             None

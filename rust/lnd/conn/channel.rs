@@ -122,16 +122,13 @@ impl<O: ConnOwner> Channel<O> {
     }
 
     /// Counts the messages that have their final status, and returns those whose keys are dead.
-    #[inline]
     pub(super) fn take_done(&mut self) -> Fifo<Tx<Message<O>>> {
         let mut done = self.engine.take_done();
-        let mut any_open = false;
+        let (mut any_open, now) = (false, Time::now());
 
-        if !done.is_empty() {
-            for tx in done.items() {
-                tx.count_in(&mut self.counters);
-                any_open |= tx.is_open();
-            }
+        for tx in done.items() {
+            tx.count_in(&mut self.counters, now);
+            any_open |= tx.is_open();
         }
         if any_open {
             for tx in done.take_if(Tx::is_open) {

@@ -41,11 +41,12 @@ impl<O: ConnOwner> Incoming<O> {
     /// The message comes back through [`Ni::finalize`], perhaps before this returns. May sleep,
     /// but never waits for a pool.
     pub(crate) fn receive(mut self, message: Message<O>) {
-        self.complete(Some(message));
+        if let Some(rx) = self.0.take() {
+            Self::complete(rx, Some(message));
+        }
     }
 
-    fn complete(&mut self, message: Option<Message<O>>) {
-        let Some(mut rx) = self.0.take() else { return };
+    fn complete(mut rx: RxBox<O>, message: Option<Message<O>>) {
         let Some((conn, mode, len)) = rx.request.take() else {
             return;
         };
@@ -94,6 +95,8 @@ impl<O: ConnOwner> Incoming<O> {
 
 impl<O: ConnOwner> Drop for Incoming<O> {
     fn drop(&mut self) {
-        self.complete(None);
+        if let Some(rx) = self.0.take() {
+            Self::complete(rx, None);
+        }
     }
 }

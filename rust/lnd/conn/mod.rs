@@ -391,7 +391,9 @@ impl<O: ConnOwner> Conn<O> {
             if result.is_ok() && state.phase == Phase::Established {
                 result = channel.post();
             }
-            done = channel.take_done();
+            if channel.engine.has_done() {
+                done = channel.take_done();
+            }
             has_work = !channel.unrevoked.is_empty()
                 || (state.phase == Phase::Closing && channel.qp.is_flushed());
         }
@@ -405,7 +407,14 @@ impl<O: ConnOwner> Conn<O> {
             Ok(()) if has_work => self.wake(),
             Ok(()) => {}
         }
-        for tx in done {
+        if !done.is_empty() {
+            self.finish_all(done);
+        }
+    }
+
+    #[inline(never)]
+    fn finish_all(&self, txs: Fifo<Tx<Message<O>>>) {
+        for tx in txs {
             self.finish(tx);
         }
     }
@@ -486,9 +495,7 @@ impl<O: ConnOwner> Conn<O> {
         let unrevoked = state.channel.as_mut().map(|it| it.unrevoked.take_all());
 
         drop(state);
-        for tx in unrevoked.unwrap_or_default() {
-            self.finish(tx);
-        }
+        self.finish_all(unrevoked.unwrap_or_default());
     }
 
     #[inline(never)]

@@ -58,11 +58,11 @@ impl<O: ConnOwner> PendingSend<O> {
     }
 
     pub(in crate::lnd) fn send(
-        header: LnetHeader,
+        header: &LnetHeader,
         mode: TransferMode,
         message: Message<O>,
     ) -> Self {
-        Self::new(Purpose::Send(header, mode), Some(message))
+        Self::new(Purpose::Send(*header, mode), Some(message))
     }
 
     /// A send that the upper layer made at `born`, taken out of its tx again.

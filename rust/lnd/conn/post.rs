@@ -62,18 +62,21 @@ impl<O: ConnOwner> Channel<O> {
         }
     }
 
-    /// Reposts its buffers, and then posts what the engine allows, unless it is plugged. Under load
-    /// most calls find it plugged or gathering, so that much is inline.
+    /// Reposts its buffers, and then posts what the engine allows, unless it is plugged. Most calls
+    /// find it plugged, gathering or with nothing to post, so that much is inline.
     #[inline(always)]
     pub(super) fn post(&mut self) -> Result<(), Cause> {
         if self.engine.is_plugged() {
             return Ok(());
         }
         self.qp.post_receives()?;
-        if !self.engine.may_post() {
-            return Ok(());
+        if self.engine.has_next_post() {
+            return self.post_sends();
         }
-        self.post_sends()
+        if self.engine.may_post() {
+            self.note_stall();
+        }
+        Ok(())
     }
 
     fn post_sends(&mut self) -> Result<(), Cause> {
@@ -87,6 +90,9 @@ impl<O: ConnOwner> Channel<O> {
                 Ok(true) => added = true,
                 Ok(false) => break Ok(()),
                 Err(cause) => break Err(cause),
+            }
+            if !self.engine.has_next_post() {
+                break Ok(());
             }
         };
 

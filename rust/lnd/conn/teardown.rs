@@ -216,7 +216,7 @@ impl<O: ConnOwner> Conn<O> {
             let mut past = self.context().past.lock();
 
             for tx in remains.items() {
-                past.count(nid, |counters| tx.count_in(counters));
+                past.count(nid, |counters| tx.count_in(counters, Time::now()));
             }
         }
         for tx in unrevoked.chain(remains) {

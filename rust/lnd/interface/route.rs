@@ -59,7 +59,7 @@ impl<U: Upper> Route<U> {
 
     /// Sends a message. It always comes back through [`Upper::finalize`], perhaps before this
     /// returns. May sleep; unless called from a work item, also until a pool has an entry.
-    pub(crate) fn send(self, outgoing: Outgoing<U>) {
+    pub(crate) fn send(self, outgoing: Outgoing<'_, U>) {
         let too_long = outgoing.message.span().len() > MAX_PAYLOAD;
         let pending = PendingSend::send(outgoing.header, outgoing.mode, outgoing.message);
         let oversize = || Failure::local(errno::EMSGSIZE);

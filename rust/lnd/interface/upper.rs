@@ -72,9 +72,9 @@ pub(crate) trait Upper: Send + Sync + Sized + 'static {
 }
 
 /// A message for [`Route::send`](super::Route::send).
-pub(crate) struct Outgoing<U: Upper> {
+pub(crate) struct Outgoing<'a, U: Upper> {
     /// LNet's header, in wire form.
-    pub(crate) header: LnetHeader,
+    pub(crate) header: &'a LnetHeader,
     /// How it travels. The message's memory is the sink of a [`TransferMode::Get`], and otherwise
     /// the payload: empty for an ACK, or for a GET that goes as an IMMEDIATE.
     pub(crate) mode: TransferMode,

@@ -138,13 +138,12 @@ impl Summary {
 
 impl<I: PeerOwner> State<I> {
     fn pick(&mut self) -> Option<ConnRef<Peer<I>>> {
-        let entries = self.entries.iter().enumerate();
-        let mut rotated = entries
-            .cycle()
-            .skip(self.next_conn)
-            .take(self.entries.len());
-        let (index, entry) =
-            rotated.find(|(_, entry)| matches!(entry.status, ConnStatus::Ready(_)))?;
+        let first_ready = |from| {
+            let mut entries = self.entries.iter().enumerate().skip(from);
+
+            entries.find(|(_, entry)| matches!(entry.status, ConnStatus::Ready(_)))
+        };
+        let (index, entry) = first_ready(self.next_conn).or_else(|| first_ready(0))?;
 
         self.next_conn = index + 1;
         Some(ConnRef::new(&entry.conn))

@@ -246,6 +246,11 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         }
     }
 
+    /// Whether any message has its final status.
+    pub fn has_done(&self) -> bool {
+        !self.queues.done.is_empty()
+    }
+
     /// The messages that have their final status, for the caller to finalize once it has unlocked.
     pub fn take_done(&mut self) -> T::Queue {
         mem::take(&mut self.queues.done)

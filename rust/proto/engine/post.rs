@@ -38,9 +38,15 @@ pub struct SendRoom {
 }
 
 impl<T: Tx<R>, R: Rx> Engine<T, R> {
-    /// Whether [`next_post`](Self::next_post) may find anything.
+    /// Whether nothing holds its messages back but credits and the send queue.
     pub fn may_post(&self) -> bool {
         !self.is_plugged() && !self.gathering && self.timers.hold_sends_until.is_none()
+    }
+
+    /// Whether [`next_post`](Self::next_post) finds a tx, given room in the send queue.
+    #[inline]
+    pub fn has_next_post(&self) -> bool {
+        self.may_post() && (!self.queues.invalidations.is_empty() || self.next_source().is_some())
     }
 
     /// The next tx for the send queue, if there is one. `work_requests` gives the most that a tx
@@ -54,7 +60,7 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         params: PostParams,
         work_requests: impl Fn(&T) -> u32,
     ) -> Result<Option<T>, Cause> {
-        if !self.may_post() || room.free == 0 {
+        if !self.has_next_post() || room.free == 0 {
             return Ok(None);
         }
         if let Some(tx) = self.queues.invalidations.pop() {
@@ -144,12 +150,17 @@ impl<T: Tx<R>, R: Rx> Engine<T, R> {
         params.bundle && self.features.have_agreed(Flags::BUNDLES)
     }
 
-    /// Takes the message that the credits allow next, if it `fits`.
-    fn take_next(&mut self, fits: impl FnOnce(&T) -> bool) -> Option<(T, Source)> {
-        let source = self.credits.next(Queued {
+    #[inline]
+    fn next_source(&self) -> Option<Source> {
+        self.credits.next(Queued {
             answers: !self.queues.tx_nocred.is_empty(),
             requests: !self.queues.tx_queue.is_empty(),
-        })?;
+        })
+    }
+
+    /// Takes the message that the credits allow next, if it `fits`.
+    fn take_next(&mut self, fits: impl FnOnce(&T) -> bool) -> Option<(T, Source)> {
+        let source = self.next_source()?;
         let queue = match source {
             Source::Answer => &mut self.queues.tx_nocred,
             Source::Noop => &mut self.queues.noops,

@@ -106,7 +106,7 @@ impl Lnd for Lnet {
         interface.route(to)
     }
 
-    fn send(route: Route<Local>, envelope: Envelope, message: Message) {
+    fn send(route: Route<Local>, envelope: Envelope<'_>, message: Message) {
         let interface = route.interface();
         let local = interface.upper();
         let Some(header) = envelope.header else {

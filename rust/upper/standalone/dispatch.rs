@@ -71,7 +71,7 @@ impl Standalone {
     ) {
         link.upper().counters.given.count();
         route.send(Outgoing {
-            header: header.encode(),
+            header: &header.encode(),
             mode,
             message,
         });

@@ -80,7 +80,7 @@ pub(crate) trait Lnd: Send + Sync + Sized + 'static {
     fn route(interface: &Self::Interface, to: Nid) -> Self::Route;
 
     /// Sends `message`, whose memory is still to be chosen.
-    fn send(route: Self::Route, envelope: Envelope, message: Message);
+    fn send(route: Self::Route, envelope: Envelope<'_>, message: Message);
 
     /// Receives into `message`, whose memory is the bytes wanted, or takes nothing.
     fn receive(private: KBox<Self::RxPrivate>, message: Option<Message>);
@@ -223,7 +223,7 @@ impl<T: Lnd> Callbacks<T> {
         // SAFETY: The shim tells LNet that the message was taken.
         let message = unsafe { Message::from_raw(msg, raw.is_get && !raw.routed) };
         let envelope = Envelope {
-            header: (!raw.large_nid).then_some(raw.header),
+            header: (!raw.large_nid).then_some(&raw.header),
             len: raw.len as usize,
             is_get: raw.is_get,
             routed: raw.routed,

@@ -12,9 +12,9 @@ use core::{mem::ManuallyDrop, ptr::NonNull};
 use kernel::prelude::*;
 
 /// What LNet says of a message that is to be sent.
-pub(crate) struct Envelope {
+pub(crate) struct Envelope<'a> {
     /// LNet's header, or `None` if one of its NIDs or the next hop's has no 64-bit form.
-    pub(crate) header: Option<LnetHeader>,
+    pub(crate) header: Option<&'a LnetHeader>,
     /// The length of the payload, or of a GET's sink.
     pub(crate) len: usize,
     /// It is a GET.
