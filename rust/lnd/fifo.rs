@@ -31,7 +31,10 @@ impl<T> Node<T> {
     #[cfg_attr(ko2iblnd_test, track_caller)]
     pub(super) fn try_box(value: T) -> Result<Boxed<T>, T> {
         match mem::allocate(|| KBox::new_uninit(GFP_KERNEL)) {
-            Ok(room) => Ok(room.write(Self { next: Link::default(), value })),
+            Ok(room) => Ok(room.write(Self {
+                next: Link::default(),
+                value,
+            })),
             Err(_) => Err(value),
         }
     }

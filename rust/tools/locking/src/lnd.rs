@@ -21,4 +21,5 @@ mod workqueues {
     }
 }
 
+mod fifo_tests;
 mod tests;
