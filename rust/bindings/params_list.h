@@ -44,7 +44,7 @@ PARAM(use_remote_invalidate, int, 1, 0444, "let a DONE invalidate its key");
 PARAM(max_send_sge, uint, 0, 0444, "most gather entries of a work request; 0 picks a number");
 PARAM(signal_all, int, 0, 0444, "ask for a completion of every work request");
 PARAM(bundle, int, 1, 0644, "let small messages share a doorbell, and a send if the peer can");
-PARAM(cq_moderation, int, 1, 0644, "let a busy poller pause, while that costs no throughput");
+PARAM(cq_moderation, int, 1, 0644, "let a busy poller pause, while that raises its rate");
 PARAM(eager_size, uint, 16384, 0644, "most bytes that go without RDMA, if the peer takes that");
 PARAM(max_conns, uint, 131072, 0644, "most connections per interface");
 PARAM(max_conns_per_peer, uint, 1024, 0644, "most connections per peer");

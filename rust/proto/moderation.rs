@@ -12,8 +12,8 @@
 
 /// A pause lasts as long as so many messages took to arrive, and at least half of that.
 const BATCH: u64 = 12;
-/// One RPC never brings so many messages at once. Sampling starts only when a poll finds them.
-const BURST: u32 = 4;
+/// More messages than one small RPC brings. Sampling starts only when a poll finds so many.
+const LARGE_BURST: u32 = 4;
 /// The messages of a sample.
 const SAMPLE: u32 = 256;
 /// Polls that find so many messages on average have little left to share.
@@ -137,7 +137,7 @@ impl Pauses {
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    /// For so many more messages, and then until a burst.
+    /// For so many more messages, and then until a large burst.
     Resting(u32),
     Sampling(Sample),
     Pausing(Pauses),
@@ -174,7 +174,7 @@ impl Moderator {
             Phase::Resting(left) if found.has_bulk => *left = SAMPLE.max(*left),
             _ if found.has_bulk => self.phase = Phase::Resting(SAMPLE),
             _ if found.messages == 0 => {}
-            Phase::Resting(0) if found.messages >= BURST => {
+            Phase::Resting(0) if found.messages >= LARGE_BURST => {
                 self.phase = Phase::Sampling(Sample::new(now()))
             }
             Phase::Resting(left) => *left = left.saturating_sub(found.messages),
