@@ -13,11 +13,11 @@ use core::{
 };
 use kernel::prelude::*;
 
-/// A value with room for a link.
 /// The top of a stack. Only a [`Fifo`] links nodes, and it frees them too. So a link needs no
 /// destructor, which would recurse, and cost a call each time that one is set.
 type Link<T> = ManuallyDrop<Option<Boxed<T>>>;
 
+/// A value with room for a link.
 pub(crate) struct Node<T> {
     next: Link<T>,
     value: T,
